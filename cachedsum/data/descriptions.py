@@ -1,0 +1,130 @@
+"""Readable text for every code: the user's table, then codes.parquet, then MIMIC's dictionaries, then the code."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.data import tables
+from cachedsum.data.meds import Dataset
+from cachedsum.data.phrases import dictionary_key, own_words, phrase_for
+from cachedsum.errors import InputError
+from cachedsum.storage import Location
+
+SOURCES = ("user table", "codes.parquet", "MIMIC dictionaries", "own words")
+
+_ICD_COLUMNS = ("icd_version", "icd_code", "long_title")
+_DICTIONARIES = {
+    "d_items": ("item", ("itemid", "label")),
+    "d_labitems": ("item", ("itemid", "label")),
+    "d_icd_diagnoses": ("DIAGNOSIS", _ICD_COLUMNS),
+    "d_icd_procedures": ("PROCEDURE", _ICD_COLUMNS),
+}
+
+
+@dataclass(frozen=True)
+class Described:
+    texts: list[str]
+    sources: list[str]
+
+    def coverage(self, event_counts: np.ndarray) -> dict[str, float]:
+        """The share of events that each source describes."""
+        sources = np.array(self.sources)
+        return {source: float(event_counts[sources == source].sum() / event_counts.sum()) for source in SOURCES}
+
+
+@dataclass
+class Glossary:
+    user: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+    mimic: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, dataset: Dataset, sources: Sequence[Location]) -> "Glossary":
+        """Each source is a table of code and description, a MIMIC dictionary, or a folder of such dictionaries."""
+        glossary = cls()
+        for source in sources:
+            for file in _files_of(source):
+                if _stem(file) in _DICTIONARIES:
+                    glossary.mimic = _read_dictionary(file) | glossary.mimic
+                else:
+                    glossary.user = _read_user_table(file) | glossary.user
+        if codes_file := dataset.metadata_file("codes.parquet"):
+            glossary.metadata = _read_metadata(codes_file)
+        return glossary
+
+    def describe(self, codes: Sequence[str]) -> Described:
+        described = [self._describe(code) for code in codes]
+        return Described([text for text, _ in described], [source for _, source in described])
+
+    def _describe(self, code: str) -> tuple[str, str]:
+        if code in self.user:
+            return self.user[code], "user table"
+        if code in self.metadata:
+            return self.metadata[code], "codes.parquet"
+        name = self.mimic.get(dictionary_key(code) or ())
+        return phrase_for(code, name), "MIMIC dictionaries" if name else "own words"
+
+
+def _stem(file: Location) -> str:
+    return file.name.lower().split(".")[0]
+
+
+def _files_of(source: Location) -> list[Location]:
+    if source.is_file():
+        return [source]
+    if not source.exists():
+        raise InputError(f"`descriptions`: {source} does not exist. Give a table, or a folder of MIMIC dictionaries.")
+    files = [file for file in source.files() if _stem(file) in _DICTIONARIES]
+    if not files:
+        raise InputError(
+            f"`descriptions`: {source} holds none of {', '.join(_DICTIONARIES)}. "
+            "Give MIMIC's folder, or name your own table's file."
+        )
+    return files
+
+
+def _rows(file: Location, table: pa.Table) -> Iterator[tuple[str, ...]]:
+    columns = (tables.cast_column(file, table, name, pa.string()).to_pylist() for name in table.column_names)
+    return zip(*([cell or "" for cell in column] for column in columns), strict=True)
+
+
+def _read_dictionary(file: Location) -> dict[tuple[str, ...], str]:
+    kind, columns = _DICTIONARIES[_stem(file)]
+    table = tables.read_table(file, columns, ["fluid"])
+    names = {}
+    for row in _rows(file, table):
+        *key, name = (cell.strip() for cell in row[: len(columns)])
+        fluid = row[-1].strip() if len(row) > len(columns) else ""
+        if name:  # "Glucose" is the label of several tests, which differ in their fluid
+            names[(kind, *key)] = f"{name} in {fluid}" if fluid.lower() not in name.lower() else name
+    return names
+
+
+def _read_user_table(file: Location) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for row, (code, description) in enumerate(_rows(file, tables.read_table(file, ["code", "description"])), 1):
+        text = " ".join(description.split())
+        if text and texts.setdefault(code, text) != text:
+            raise InputError(f"{file}, row {row:,}: this code has another description in an earlier row. Keep one.")
+    return texts
+
+
+def _read_metadata(file: Location) -> dict[str, str]:
+    table = tables.read_parquet(file, ["code"], ["description"])
+    if "description" not in table.column_names:
+        return {}
+    texts: dict[str, str] = {}
+    for code, description in sorted(_rows(file, table)):
+        if description.strip():  # further lines are other names for the same thing
+            texts.setdefault(code, phrase_for(code, " ".join(description.strip().splitlines()[0].split())))
+    # Codes that share a description, such as a drug's start and stop, get the parts in which they differ.
+    shared = Counter(texts.values())
+    parts = Counter((text, part) for code, text in texts.items() for part in set(code.split("//")))
+    for code, text in texts.items():
+        own = [part for part in code.split("//") if parts[text, part] < shared[text] and not part.isdigit()]
+        if dictionary_key(code) is None and (words := own_words("//".join(own))):
+            texts[code] = f"{text} ({words})"
+    return texts

@@ -1,0 +1,113 @@
+"""Cutting one shard down to what a task needs: both ends of each label's history, and counts for fitting."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from cachedsum.data import windows
+from cachedsum.data.labels import Labels
+from cachedsum.data.meds import Shard, Timeline
+from cachedsum.data.scaling import ValueCounts, scale_gaps
+from cachedsum.data.splits import TRAIN, UNUSED, Splits
+from cachedsum.data.tables import STATIC
+from cachedsum.errors import InputError
+from cachedsum.hashing import hash_texts
+
+_SAME_AS_NO_ZONE = (None, "UTC", "+00:00", "Etc/UTC")
+
+
+class Depth(NamedTuple):
+    """How many of a history's first and last events are kept."""
+
+    first: int
+    last: int
+
+
+def pack_texts(texts: list[str]) -> np.ndarray:
+    return np.frombuffer("".join(text.replace("\0", " ") + "\0" for text in texts).encode(), np.uint8)
+
+
+def unpack_texts(packed: np.ndarray) -> list[str]:
+    return packed.tobytes().decode().split("\0")[:-1]
+
+
+def cut_excerpt(shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth) -> dict[str, np.ndarray]:
+    """The arrays that `cohort` merges. None depends on an event after its subject's last prediction time.
+
+    An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and
+    ends at `end` among the kept events, with the middle of a long history missing.
+    """
+    _check_time_zones(shard, timeline, labels)
+    label_start = np.searchsorted(labels.subject_id, timeline.subjects, "left")
+    label_stop = np.searchsorted(labels.subject_id, timeline.subjects, "right")
+    row = windows.positions(label_start, label_stop)
+    owner = np.repeat(np.arange(len(timeline.subjects)), label_stop - label_start)
+    split = splits.assign(timeline.subjects, shard)[owner]
+    start = timeline.bounds[owner]
+    end = windows.history_ends(timeline.time, start, timeline.bounds[owner + 1], labels.prediction_time[row])
+    end = np.where(split >= UNUSED, start, end)
+
+    total = len(timeline.code)
+    seen, in_train = windows.covered(start, end, total), split == TRAIN
+    fitted = windows.covered(start[in_train], end[in_train], total)
+    measured = fitted & np.isfinite(timeline.value)
+    event_counts = np.bincount(timeline.code[seen], minlength=len(timeline.codes))
+    used = np.flatnonzero(event_counts)
+    renumber = (np.cumsum(event_counts > 0) - 1).astype(np.int32)
+    value_counts = ValueCounts.of(timeline.code[measured], timeline.value[measured]).renumbered(renumber)
+
+    starts = np.concatenate([start, np.maximum(start, end - depth.last)])
+    stops = np.concatenate([np.minimum(end, start + depth.first), end])
+    kept = np.flatnonzero(windows.covered(starts, stops, total))
+    return {
+        "subjects": timeline.subjects,
+        "row": row,
+        "split": split,
+        "length": end - start,
+        "first": np.searchsorted(kept, start),
+        "end": np.searchsorted(kept, end),
+        "content_hash": _hash_histories(timeline, start, end, owner),
+        "codes": pack_texts([timeline.codes[index] for index in used]),
+        "event_counts": event_counts[used],
+        "train_counts": np.bincount(timeline.code[fitted], minlength=len(timeline.codes))[used],
+        "value_keys": value_counts.key,
+        "value_counts": value_counts.count,
+        "code": renumber[timeline.code[kept]],
+        "gap": _gaps(timeline, kept),
+        "value": _finite_or_nan(timeline.value[kept]),
+    }
+
+
+def _check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
+    zones = {timeline.time_zone, labels.time_zone}
+    if len(timeline.time) and None in zones and not zones <= set(_SAME_AS_NO_ZONE):
+        raise InputError(
+            f"`time` in {shard.file} has the zone {timeline.time_zone}, and `prediction_time` in {labels.files[0]} "
+            f"has {labels.time_zone}, so a history could end hours late. Give a zone to both or to neither."
+        )
+
+
+def _finite_or_nan(value: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(value), value, np.float32(np.nan))
+
+
+def _gaps(timeline: Timeline, kept: np.ndarray) -> np.ndarray:
+    follows_own_event = np.ones(len(timeline.time), bool)
+    follows_own_event[timeline.bounds[:-1]] = False
+    previous = timeline.time[kept - 1]
+    has_gap = follows_own_event[kept] & (previous != STATIC)
+    return scale_gaps(np.where(has_gap, timeline.time[kept] - previous, 0))
+
+
+def _hash_histories(timeline: Timeline, start: np.ndarray, end: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """[labels, 16] bytes. A subject's last label carries the hash of its history, which holds the earlier ones."""
+    code_hash = hash_texts(timeline.codes)
+    hashes = np.zeros((len(owner), 16), np.uint8)
+    for index in np.flatnonzero(np.diff(owner, append=-1)):
+        history = slice(start[index], end[index])
+        state = hashlib.sha256(code_hash[timeline.code[history]].data)
+        state.update(timeline.time[history].data)
+        state.update(_finite_or_nan(timeline.value[history]).data)
+        hashes[index] = np.frombuffer(state.digest(), np.uint8, 16)
+    return hashes

@@ -1,0 +1,117 @@
+"""A MEDS root, and the events of one of its shards in order."""
+
+import os
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.data import tables
+from cachedsum.errors import CachedsumError, InputError
+from cachedsum.storage import Location
+
+_CLOCK_RESOLUTION_SECONDS = 1.1
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: Location
+    folder: str
+    """The top folder below `data/`, which ETLs name after the split; empty if there is none."""
+    size: int
+    stamp: tuple[int, ...]
+    """Changes whenever the file does."""
+
+    def check_unchanged(self) -> None:
+        if _stamp(self.file, self.file.info()) != self.stamp:
+            raise CachedsumError(f"{self.file} changed during the run. Let the writer finish, then run again.")
+
+
+def _stamp(file: Location, info: pa.fs.FileInfo) -> tuple[int, ...]:
+    if not info.is_file:
+        return ()
+    # A copy can preserve the modification time, but not the time of the last change to the inode.
+    return info.size, info.mtime_ns, os.stat(file.path).st_ctime_ns if file.is_local else 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Location
+    shards: list[Shard]
+
+    @classmethod
+    def open(cls, root: Location) -> "Dataset":
+        if not root.exists():
+            raise InputError(f"`data`: {root} does not exist. Point it at a MEDS root, the folder that holds data/.")
+        data = root / "data"
+        files = data.files(".parquet") if not root.is_file() else {}
+        if not files:
+            fix = f"Use {root.parent}" if root.name == "data" else "Point it at the folder that holds data/"
+            raise InputError(f"`data`: {root} is not a MEDS root, as it has no data/**/*.parquet. {fix}.")
+        if not root.is_local and abs(time.time() - max(i.mtime_ns for i in files.values()) / 1e9) < 2:
+            # Object stores keep whole seconds: a rewrite within the same second would leave the stamp as it is.
+            time.sleep(_CLOCK_RESOLUTION_SECONDS)
+        shards = []
+        for file, info in files.items():
+            folder, slash, _ = file.relative_to(data).partition("/")
+            shards.append(Shard(file, folder if slash else "", info.size, _stamp(file, info)))
+        return cls(root, shards)
+
+    def metadata_file(self, *names: str) -> Location | None:
+        """The first of these files that `metadata/` holds."""
+        return next((file for name in names if (file := self.root / "metadata" / name).is_file()), None)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A shard's events. Each subject's are adjacent: static rows, then by time, with ties in file order."""
+
+    subjects: np.ndarray
+    bounds: np.ndarray
+    """Subject i has the events [bounds[i], bounds[i + 1])."""
+    codes: list[str]
+    code: np.ndarray
+    """Per event, an index into `codes`."""
+    time: np.ndarray
+    value: np.ndarray
+    """float32; NaN where missing."""
+    text_value: pa.ChunkedArray | None
+    time_zone: str | None
+
+
+def read_timeline(file: Location, with_text: bool = False) -> Timeline:
+    optional = ["numeric_value", "text_value"] if with_text else ["numeric_value"]
+    table = tables.read_parquet(file, ["subject_id", "time", "code"], optional)
+    subject, times = tables.subject_ids(file, table), tables.microseconds(file, table, "time")
+    codes, code = _read_codes(file, table)
+    if "numeric_value" in table.column_names:
+        value = tables.cast_column(file, table, "numeric_value", pa.float32(), safe=False).to_numpy()
+    else:
+        value = np.full(len(table), np.nan, np.float32)
+    text = table["text_value"] if "text_value" in table.column_names else None
+
+    starts = _run_starts(subject)
+    goes_back = np.flatnonzero(times[1:] < times[:-1]) + 1
+    if len(np.unique(subject[starts])) < len(starts) or not np.isin(goes_back, starts).all():
+        order = np.lexsort((times, subject))
+        subject, times, code, value = subject[order], times[order], code[order], value[order]
+        text = None if text is None else text.take(order)
+        starts = _run_starts(subject)
+    bounds = np.append(starts, len(subject))
+    return Timeline(subject[starts], bounds, codes, code, times, value, text, tables.time_zone(table, "time"))
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]]))
+
+
+def _read_codes(file: Location, table: pa.Table) -> tuple[list[str], np.ndarray]:
+    if not len(table):
+        return [], np.empty(0, np.int32)
+    tables.refuse_nulls(file, table, "code")
+    column = table["code"]
+    if not pa.types.is_dictionary(column.type):
+        column = tables.cast_column(file, table, "code", pa.string()).dictionary_encode()
+    column = column.cast(pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+    return column.dictionary.to_pylist(), column.indices.to_numpy()

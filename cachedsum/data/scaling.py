@@ -1,0 +1,73 @@
+"""Scaling of values and time gaps that withstands outliers.
+
+Values are counted in buckets of three significant digits. Counts add up exactly, so the fitted scaling is the same
+however the data is sharded, and no step holds all the values at once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_DROPPED_BITS = 13  # leaves a float32's sign, exponent and 10 bits of mantissa
+_BUCKET_BITS = 32 - _DROPPED_BITS
+_LARGEST_VALUE = 1e30
+_LIMIT = 5.0
+_NORMAL_IQR = 1.349
+_MICROSECONDS_PER_MINUTE = 60e6
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """How often each code had a value in each bucket. A key is `code << _BUCKET_BITS | bucket`."""
+
+    key: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def of(cls, code: np.ndarray, value: np.ndarray) -> "ValueCounts":
+        """Count finite float32 values."""
+        bits = value.clip(-_LARGEST_VALUE, _LARGEST_VALUE).view(np.uint32)
+        bucket = (bits + np.uint32(1 << (_DROPPED_BITS - 1))) >> np.uint32(_DROPPED_BITS)
+        return cls(*np.unique(code.astype(np.int64) << _BUCKET_BITS | bucket, return_counts=True))
+
+    @classmethod
+    def merge(cls, parts: list["ValueCounts"]) -> "ValueCounts":
+        key, inverse = np.unique(np.concatenate([part.key for part in parts]), return_inverse=True)
+        return cls(key, np.bincount(inverse, np.concatenate([part.count for part in parts])).astype(np.int64))
+
+    def renumbered(self, new_code: np.ndarray) -> "ValueCounts":
+        code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
+        return ValueCounts(new_code[code].astype(np.int64) << _BUCKET_BITS | bucket, self.count)
+
+    def fit(self, codes: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each code's median and spread, from merged counts. The median is NaN for a code that had no values."""
+        code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
+        values = (bucket.astype(np.uint32) << np.uint32(_DROPPED_BITS)).view(np.float32).astype(np.float64)
+        bounds = np.searchsorted(code, np.arange(codes + 1))
+        centre, spread = np.full(codes, np.nan, np.float32), np.ones(codes, np.float32)
+        for index in np.flatnonzero(np.diff(bounds)):
+            own = slice(bounds[index], bounds[index + 1])
+            centre[index], spread[index] = _median_and_spread(values[own], self.count[own])
+        return centre, spread
+
+
+def _median_and_spread(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], weights=counts, method="inverted_cdf")
+    if high > low:
+        return median, (high - low) / _NORMAL_IQR
+    # Most values are equal, so the spread is the usual distance of the others.
+    others = values != median
+    if not others.any():
+        return median, 1.0
+    return median, np.quantile(abs(values[others] - median), 0.5, weights=counts[others], method="inverted_cdf")
+
+
+def scale_values(value: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Linear near the median, logarithmic far from it, and bounded. NaN stays NaN."""
+    with np.errstate(over="ignore"):
+        return np.arcsinh((value - centre) / spread).clip(-_LIMIT, _LIMIT)
+
+
+def scale_gaps(microseconds: np.ndarray) -> np.ndarray:
+    """No gap is 0, an hour is about 1, and 50 years are about 4."""
+    return (np.log1p(microseconds / _MICROSECONDS_PER_MINUTE) / 4).astype(np.float32)

@@ -1,0 +1,48 @@
+"""The arithmetic of histories, tails and summary windows. Every range is half-open."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cachedsum.config import Source
+
+
+class Window(NamedTuple):
+    """The `size` (S) events that are summarised when the model reads the last `tail` (N)."""
+
+    tail: int
+    size: int
+    source: Source
+
+    def bounds(self, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Start and stop within histories of these lengths."""
+        before_tail = np.maximum(length - self.tail, 0)
+        if self.source == "recent":
+            return np.maximum(before_tail - self.size, 0), before_tail
+        return np.zeros_like(length), np.minimum(before_tail, self.size)
+
+
+def history_ends(time: np.ndarray, start: np.ndarray, stop: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
+    """For each sorted stretch time[start:stop], the position after its last time <= cutoff."""
+    low, high = start.copy(), stop.copy()
+    while len(open_ := np.flatnonzero(low < high)):
+        middle = (low[open_] + high[open_]) // 2
+        known = time[middle] <= cutoff[open_]
+        low[open_[known]] = middle[known] + 1
+        high[open_[~known]] = middle[~known]
+    return low
+
+
+def positions(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """The ranges [start, stop), one after another."""
+    sizes = stop - start
+    return np.repeat(start - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+
+
+def covered(start: np.ndarray, stop: np.ndarray, total: int) -> np.ndarray:
+    """A mask of the positions below `total` that lie in any of the ranges, which may overlap."""
+    order = np.argsort(start, kind="stable")
+    stop = np.maximum.accumulate(stop[order])
+    start = np.maximum(start[order], np.append(0, stop[:-1]))
+    edges = np.concatenate([[0], np.column_stack([start, stop]).ravel(), [total]])
+    return np.repeat(np.arange(len(edges) - 1) % 2 == 1, np.diff(edges))

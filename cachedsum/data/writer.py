@@ -1,0 +1,51 @@
+"""Writing a MEDS root, for the importers and the synthetic cohort."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.data.tables import STATIC
+from cachedsum.storage import Location
+
+MEDS_VERSION = "0.4.1"
+
+
+def timestamps(microseconds: np.ndarray) -> pa.Array:
+    return pa.array(microseconds, pa.timestamp("us"), mask=microseconds == STATIC)
+
+
+def write_events(file: Location, subject: np.ndarray, time: np.ndarray, code: pa.Array, value: np.ndarray) -> None:
+    columns = {
+        "subject_id": pa.array(subject, pa.int64()),
+        "time": timestamps(time),
+        "code": code,
+        "numeric_value": pa.array(value.astype(np.float32), from_pandas=True),
+    }
+    # Without Arrow's own schema, dictionary-encoded codes read back as the plain strings that MEDS asks for.
+    file.write_table(pa.table(columns), store_schema=False, compression="zstd")
+
+
+def write_labels(root: Location, task: str, subject: np.ndarray, time: np.ndarray, value: np.ndarray) -> None:
+    columns = {
+        "subject_id": pa.array(subject, pa.int64()),
+        "prediction_time": timestamps(time),
+        "boolean_value": pa.array(value, pa.bool_()),
+    }
+    (root / "labels" / task / "0.parquet").write_table(pa.table(columns))
+
+
+def write_splits(root: Location, subject: np.ndarray, split: np.ndarray) -> None:
+    table = pa.table({"subject_id": pa.array(subject, pa.int64()), "split": pa.array(split, pa.string())})
+    (root / "metadata/subject_splits.parquet").write_table(table)
+
+
+def write_metadata(root: Location, descriptions: Mapping[str, str], about: Mapping[str, str]) -> None:
+    """Call it last: dataset.json marks the root as complete."""
+    codes = {
+        "code": list(descriptions),
+        "description": list(descriptions.values()),
+        "parent_codes": pa.nulls(len(descriptions), pa.list_(pa.string())),
+    }
+    (root / "metadata/codes.parquet").write_table(pa.table(codes))
+    (root / "metadata/dataset.json").write_json({"etl_name": "cachedsum", "meds_version": MEDS_VERSION, **about})

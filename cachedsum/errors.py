@@ -1,0 +1,42 @@
+"""The errors that cachedsum explains to its user. Their messages never hold patient data."""
+
+import errno
+
+
+class CachedsumError(Exception):
+    """Work could not be finished, for a cause that the message names. Exit status 1."""
+
+
+class InputError(CachedsumError):
+    """The sweep, the data or the hardware is not usable as given. Exit status 2."""
+
+
+class DamagedFileError(CachedsumError):
+    """A cache file failed its checksum or vanished, and has to be made again."""
+
+
+_CREDENTIAL_SIGNS = ("ExpiredToken", "ACCESS_DENIED", "AccessDenied", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT")
+
+
+def explain(error: BaseException) -> str | None:
+    """The cause and the fix of a failure that trying again would not cure, or None for any other failure."""
+    text = str(error)
+    if isinstance(error, CachedsumError):
+        return text
+    if isinstance(error, MemoryError) or "out of memory" in text.lower() or "can't allocate memory" in text:
+        return (
+            "Out of memory. Lower training.batch_size or resources.encoder_batch_tokens, "
+            "or raise resources.gpu_per_trial or resources.cpus_per_trial so that fewer trials share a device."
+        )
+    if not isinstance(error, OSError):
+        return None
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full ({text}). Free some space and run the same command again."
+    if any(sign in text for sign in _CREDENTIAL_SIGNS):
+        return (
+            f"Storage refused access: the credentials have expired or lack the permission ({text}). "
+            "Renew them and run the same command again."
+        )
+    if error.errno in (errno.EACCES, errno.EROFS):
+        return f"No permission ({text}). Grant it, or choose another folder."
+    return None

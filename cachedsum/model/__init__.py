@@ -1,0 +1,1 @@
+"""The prediction network, and the training of one trial."""

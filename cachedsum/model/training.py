@@ -1,0 +1,207 @@
+"""One trial in Lightning: train, stop early on `tuning`, restore the best epoch, predict."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from scipy.special import expit
+from torch import Tensor
+from torch.nn import functional
+
+from cachedsum.config import Architecture, Integration, Training
+from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
+from cachedsum.errors import CachedsumError
+from cachedsum.model import metrics
+from cachedsum.model.inputs import Inputs
+from cachedsum.model.memory import peak_bytes
+from cachedsum.model.network import EVENT_FEATURES, Batch, Network
+
+MAX_GRADIENT_NORM = 1.0
+# On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.
+_PIECE_EVENTS = {"cpu": 2_304, "cuda": None}
+_PREDICTION_BATCHES = 4
+
+EpochRecord = dict[str, float | None]
+Pieces = list[tuple[Batch, Tensor]]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    network: Network
+    history: list[EpochRecord]
+    best_epoch: int
+    stopped_on: str
+    train_seconds: float
+    tuning_probability: np.ndarray
+    held_out_probability: np.ndarray
+
+
+def optimiser_for(network: Network, learning_rate: float) -> torch.optim.Optimizer:
+    return torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True)
+
+
+def train_step(network: Network, optimiser: torch.optim.Optimizer, pieces: Pieces) -> Tensor:
+    """One update. Returns the batch's summed loss."""
+    rows = sum(len(labels) for _, labels in pieces)
+    optimiser.zero_grad()
+    losses = []
+    for batch, labels in pieces:
+        loss = functional.binary_cross_entropy_with_logits(network(batch), labels, reduction="sum")
+        (loss / rows).backward()
+        losses.append(loss.detach())
+    torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], MAX_GRADIENT_NORM, foreach=True)
+    optimiser.step()
+    return torch.stack(losses).sum()
+
+
+def training_batches(inputs: Inputs, rows: np.ndarray, batch_size: int) -> Iterator[Pieces]:
+    return inputs.batches(rows, batch_size, _PIECE_EVENTS[inputs.device])
+
+
+@torch.no_grad()
+def predict(network: Network, inputs: Inputs, rows: np.ndarray, batch_size: int) -> np.ndarray:
+    """float64 probabilities for the rows."""
+    size = batch_size * _PREDICTION_BATCHES
+    batches = training_batches(inputs, rows, size)
+    logits = np.empty(len(inputs.lengths))
+    outputs = [network(batch) for pieces in batches for batch, _ in pieces]
+    logits[inputs.batch_order(rows, size)] = torch.cat(outputs).cpu().numpy()
+    if not np.isfinite(logits[rows]).all():
+        raise CachedsumError("Training diverged: the predictions are not finite. Lower training.learning_rate.")
+    return expit(logits[rows])
+
+
+class _Trial(LightningModule):
+    """Lightning is handed step numbers only: the batches are slices of tensors that are on the device already."""
+
+    def __init__(self, network: Network, inputs: Inputs, settings: Training, seed: int, listener: "Listener") -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.network, self._inputs, self._settings, self._listener = network, inputs, settings, listener
+        self._train_rows, self._tuning_rows = inputs.cohort.rows(TRAIN), inputs.cohort.rows(TUNING)
+        self._shuffler = np.random.default_rng(seed)
+        self.history: list[EpochRecord] = []
+        self.seconds = 0.0
+        self.stopped_on = "auroc" if len(np.unique(inputs.cohort.label[self._tuning_rows])) > 1 else "loss"
+        self._best_score = -np.inf
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        self._optimiser = optimiser_for(self.network, self._settings.learning_rate)
+        return self._optimiser
+
+    def train_dataloader(self) -> range:
+        return range(-(-len(self._train_rows) // self._settings.batch_size))
+
+    def on_train_epoch_start(self) -> None:
+        self._epoch_started = time.perf_counter()
+        order = self._shuffler.permutation(self._train_rows)
+        self._batches = training_batches(self._inputs, order, self._settings.batch_size)
+        self._loss = torch.zeros((), device=self.device)
+
+    def training_step(self, step: int) -> None:
+        self._loss += train_step(self.network, self._optimiser, next(self._batches))
+        self._listener.on_step()
+
+    def on_train_epoch_end(self) -> None:
+        probability = predict(self.network.eval(), self._inputs, self._tuning_rows, self._settings.batch_size)
+        self.network.train()
+        scores = metrics.score(self._inputs.cohort.label[self._tuning_rows], probability)
+        record: EpochRecord = {"epoch": self.current_epoch + 1, "train_loss": self._loss.item() / len(self._train_rows)}
+        record |= {"tuning_auroc": scores["auroc"], "tuning_loss": scores["loss"]}
+        score = (scores[self.stopped_on] or 0.0) * (-1 if self.stopped_on == "loss" else 1)
+        if score > self._best_score:
+            self._best_score, self.best_epoch, self.best_probability = score, self.current_epoch + 1, probability
+            self.best_weights = {name: weight.clone() for name, weight in self.network.state_dict().items()}
+        self.trainer.callback_metrics["score"] = torch.tensor(score, dtype=torch.float64)
+        self.history.append(record)
+        self.seconds += time.perf_counter() - self._epoch_started
+        self._listener.on_epoch(record)
+
+
+@dataclass(frozen=True)
+class Listener:
+    on_epoch: Callable[[EpochRecord], None] = lambda record: None
+    on_step: Callable[[], None] = lambda: None
+
+
+def fit(
+    inputs: Inputs,
+    architecture: Architecture,
+    settings: Training,
+    integration: Integration | None,
+    seed: int,
+    listener: Listener | None = None,
+) -> Fitted:
+    torch.manual_seed(seed)
+    network = Network(architecture, inputs.cohort.vocabulary_size, integration, inputs.summary_width)
+    torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
+    trial = _Trial(network, inputs, settings, seed, listener or Listener())
+    with _quiet_lightning(), flushed_denormals():
+        Trainer(
+            accelerator=inputs.device,
+            devices=1,
+            max_epochs=settings.max_epochs,
+            callbacks=[EarlyStopping("score", mode="max", patience=settings.patience, check_on_train_epoch_end=True)],
+            plugins=[LightningEnvironment()],  # else a SLURM or MPI allocation is taken for distributed training
+            barebones=True,
+        ).fit(trial)
+        network.load_state_dict(trial.best_weights)
+        held_out = predict(network.to(inputs.device).eval(), inputs, inputs.cohort.rows(HELD_OUT), settings.batch_size)
+    return Fitted(
+        network, trial.history, trial.best_epoch, trial.stopped_on, trial.seconds, trial.best_probability, held_out
+    )
+
+
+@cache
+def step_memory_mb(
+    architecture: Architecture,
+    vocabulary: int,
+    integration: Integration | None,
+    summary_width: int,
+    shape: tuple[int, int],
+    device: str,
+) -> float:
+    """The peak of one step on a whole batch of [rows, events]: weights, Adam's state, activations and gradients."""
+    network = Network(architecture, vocabulary, integration, summary_width).to(device)
+    optimiser = optimiser_for(network, 0.0)
+
+    def step(rows: int, events: int) -> Tensor:
+        with torch.device(device):
+            tokens, features = torch.zeros(rows, events, dtype=torch.int32), torch.zeros(rows, events, EVENT_FEATURES)
+            batch = Batch(tokens, features, None, torch.zeros(rows, summary_width), torch.ones(rows, dtype=torch.bool))
+            labels = torch.zeros(rows)
+        return train_step(network, optimiser, [(batch, labels)])
+
+    step(1, 1)  # creates Adam's state
+    optimiser.zero_grad()
+    state: list[Any] = [tensor for moments in optimiser.state.values() for tensor in moments.values()]
+    return peak_bytes(lambda: step(*shape), [*network.parameters(), *state]) / 1e6
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        yield
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """Adam's moments for rare codes decay into denormal numbers, on which many CPUs are very slow."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

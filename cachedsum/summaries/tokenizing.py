@@ -1,0 +1,53 @@
+"""From passages to token sequences that fit a model, without dropping any text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+SEPARATOR = "; "
+
+
+class Splitter:
+    def __init__(self, tokenizer: Any, limit: int) -> None:
+        self._tokenizer, self.limit = tokenizer, limit
+        self._room = limit - tokenizer.num_special_tokens_to_add()
+        self._token_counts: dict[str, int] = {}
+
+    def split(self, passages: Sequence[Sequence[str]]) -> list[list[list[int]]]:
+        """For each passage (a run of phrases), its pieces: one if it fits, else several, cut between phrases."""
+        whole = self._tokenize([SEPARATOR.join(phrases) for phrases in passages])
+        return [
+            [tokens] if len(tokens) <= self.limit else [piece for run in self._runs(phrases) for piece in self._fit(run)]
+            for phrases, tokens in zip(passages, whole, strict=True)
+        ]
+
+    def count(self, phrase: str, is_first: bool = False) -> int:
+        """The tokens that the phrase adds to a passage."""
+        text = phrase if is_first else SEPARATOR + phrase
+        if text not in self._token_counts:
+            self._token_counts[text] = len(self._tokenize([text], add_special_tokens=False)[0])
+        return self._token_counts[text]
+
+    def _tokenize(self, texts: list[str], **options: bool) -> list[list[int]]:
+        encoded = self._tokenizer(texts, truncation=False, return_attention_mask=False, verbose=False, **options)
+        return encoded["input_ids"]
+
+    def _runs(self, phrases: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Consecutive runs of phrases, each as long as fits."""
+        start, used = 0, self.count(phrases[0], is_first=True)
+        for index in range(1, len(phrases)):
+            used += self.count(phrases[index])
+            if used > self._room:
+                yield phrases[start:index]
+                start, used = index, self.count(phrases[index], is_first=True)
+        yield phrases[start:]
+
+    def _fit(self, phrases: Sequence[str]) -> list[list[int]]:
+        """Halves a run that is still too long: one huge phrase, or tokens that did not add up across a separator."""
+        tokens = self._tokenize([SEPARATOR.join(phrases)])[0]
+        if len(tokens) <= self.limit:
+            return [tokens]
+        if len(phrases) > 1:
+            return self._fit(phrases[: len(phrases) // 2]) + self._fit(phrases[len(phrases) // 2 :])
+        text = phrases[0]
+        middle = max(text.rfind(" ", 0, len(text) // 2), 0) or len(text) // 2
+        return self._fit([text[:middle]]) + self._fit([text[middle:]])
