@@ -6,7 +6,7 @@ from typing import Any
 # Imported on first use, so that the command line starts quickly and workers load only what they need.
 _HOMES = {
     "run": "pipeline",
-    "plan": "pipeline",
+    "plan": "planning",
     "encode": "pipeline",
     "status": "inspection",
     "report": "inspection",

@@ -32,7 +32,9 @@ def unpack_texts(packed: np.ndarray) -> list[str]:
     return packed.tobytes().decode().split("\0")[:-1]
 
 
-def cut_excerpt(shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth) -> dict[str, np.ndarray]:
+def cut_excerpt(
+    shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth
+) -> dict[str, np.ndarray]:
     """The arrays that `cohort` merges. None depends on an event after its subject's last prediction time.
 
     An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and

@@ -58,6 +58,15 @@ class Dataset:
             shards.append(Shard(file, folder if slash else "", info.size, _stamp(file, info)))
         return cls(root, shards)
 
+    def about(self) -> dict[str, str]:
+        """The name and version that dataset.json gives, if any."""
+        file = self.metadata_file("dataset.json")
+        try:
+            content = dict(file.read_json()) if file else {}
+        except (ValueError, TypeError):
+            raise InputError(f"{file} is not a JSON object. Correct it or remove it.") from None
+        return {key: str(content[key]) for key in ("dataset_name", "dataset_version", "license") if content.get(key)}
+
     def metadata_file(self, *names: str) -> Location | None:
         """The first of these files that `metadata/` holds."""
         return next((file for name in names if (file := self.root / "metadata" / name).is_file()), None)

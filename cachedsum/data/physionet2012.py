@@ -103,14 +103,14 @@ class ImportSummary:
 
 
 def import_physionet2012(
-    source: str | os.PathLike[str], destination: str | os.PathLike[str], download: bool = False, url: str = URL
+    source: str | os.PathLike[str], destination: str | os.PathLike[str], download: bool = False, url: str | None = None
 ) -> ImportSummary:
     """Write a MEDS root from whichever of the sets a, b and c are in `source`, as archives or folders.
 
-    With `download`, the sets and outcome files that `source` lacks are first fetched into it from `url`.
+    With `download`, the sets and outcome files that `source` lacks are first fetched into it from PhysioNet or `url`.
     """
     if download:
-        _download(Location.parse(source), url.rstrip("/"))
+        _download(Location.parse(source), (url or URL).rstrip("/"))
     return _convert(Location.parse(source), Location.parse(destination))
 
 

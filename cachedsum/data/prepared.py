@@ -36,7 +36,13 @@ class PreparedTask:
         shards = [(str(shard.file), shard.stamp) for shard in self.dataset.shards]
         labels = self.labels
         key = digest(
-            shards, labels.subject_id, labels.prediction_time, labels.value, labels.time_zone, self.splits.key, self.depth
+            shards,
+            labels.subject_id,
+            labels.prediction_time,
+            labels.value,
+            labels.time_zone,
+            self.splits.key,
+            self.depth,
         )
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
 
@@ -159,6 +165,7 @@ class PreparedTask:
 def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
     """Read one shard of the tasks' common dataset, and store each task's excerpt of it."""
     shard = tasks[0].dataset.shards[shard_number]
+    tasks = [task for task in tasks if not task.excerpt_file(shard_number).is_file()]
     try:
         timeline = read_timeline(shard.file)
     finally:

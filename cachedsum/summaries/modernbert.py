@@ -55,7 +55,9 @@ class PackedModernBert:
             for rows in hidden.tensor_split(max(len(hidden) // _CPU_ROWS, 1) if device.type == "cpu" else 1):
                 rows += layer.mlp(layer.mlp_norm(rows))
         states = model.final_norm(hidden).float().split(sizes)
-        return torch.cat([run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)])
+        return torch.cat(
+            [run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)]
+        )
 
     def _rotation(self, kind: str, position: Tensor) -> tuple[Tensor, Tensor]:
         size = self._config.hidden_size // self._heads

@@ -16,7 +16,9 @@ class Splitter:
         """For each passage (a run of phrases), its pieces: one if it fits, else several, cut between phrases."""
         whole = self._tokenize([SEPARATOR.join(phrases) for phrases in passages])
         return [
-            [tokens] if len(tokens) <= self.limit else [piece for run in self._runs(phrases) for piece in self._fit(run)]
+            [tokens]
+            if len(tokens) <= self.limit
+            else [piece for run in self._runs(phrases) for piece in self._fit(run)]
             for phrases, tokens in zip(passages, whole, strict=True)
         ]
 

@@ -1,0 +1,3 @@
+from cachedsum.cli import main
+
+main()

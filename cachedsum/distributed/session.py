@@ -1,0 +1,136 @@
+"""Joining a Ray cluster, or starting a private one on this machine."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import ray
+from ray._private import ray_constants
+
+from cachedsum.errors import InputError
+
+PRIVATE_RAY_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback, and look up no route
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # an opted-out cluster would still post one notice
+    "RAY_AUTH_MODE": "token",
+}
+_WORKER_ENVIRONMENT = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # glibc would return each freed tensor's pages to the system, and fault them in again on the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+# Ray's sockets lie about 70 characters below its folder, and a socket's path holds little more than 100.
+_LONGEST_TEMPORARY_FOLDER = 16
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables for a while, leaving all others alone."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """Use the caller's Ray if there is one, else the cluster at `address` or RAY_ADDRESS, else a private one."""
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        if not ray.is_initialized():
+            address = address or os.environ.get("RAY_ADDRESS", "local")
+            # Under `uv run`, Ray would upload the working directory, patient files and all.
+            stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            on_terminate = signal.getsignal(signal.SIGTERM)
+            if address in ("local", ""):
+                _start_private(stack)
+            else:
+                _join(address, stack)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the handler
+        yield
+
+
+def _init(address: str, worker_environment: Mapping[str, str], **options: object) -> None:
+    # A submitted job has its own runtime environment, and Ray refuses a variable that both of them set.
+    inherited = {name: value for name, value in _WORKER_ENVIRONMENT.items() if name not in os.environ}
+    ray.init(
+        address,
+        runtime_env={"env_vars": inherited | dict(worker_environment)},
+        logging_level=logging.CRITICAL,
+        log_to_driver=False,
+        **options,  # type: ignore[arg-type]
+    )
+
+
+def _join(address: str, stack: ExitStack) -> None:
+    if "://" in address:
+        raise InputError(
+            f"{address} is the address of a job server or of Ray Client. Send the command there with "
+            "`ray job submit -- cachedsum ...`, or unset RAY_ADDRESS to run on this machine."
+        )
+    stack.callback(ray.shutdown)
+    try:
+        _init(address, {})
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster at `{address}`: {str(error).splitlines()[0]}") from None
+
+
+def _start_private(stack: ExitStack) -> None:
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cs-", dir=parent, ignore_cleanup_errors=True))
+    # Ray asks three clouds' metadata addresses who it is, unless its home holds this file. So Ray's own processes get
+    # a home of their own, and the workers get the user's back.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    users_home = {"HOME": str(Path.home())}
+    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _process_token}
+    stack.enter_context(environment(PRIVATE_RAY_ENVIRONMENT | token))
+    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+    stack.callback(ray.shutdown, wait_for_processes=True)
+    with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase(), "RAY_TMPDIR": folder}):
+        _init("local", users_home, include_dashboard=False, _temp_dir=folder)
+
+
+_process_token = secrets.token_hex(32)
+"""Ray caches the first token that a process sees, so every private cluster of this process has the same."""
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    # Ray resets its loggers' levels as its libraries load, but leaves filters alone.
+    def is_not_rays(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("ray")
+
+    import ray.data
+    import ray.tune  # noqa: F401
+
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.tune", "ray.train")]
+    handlers = [handler for logger in loggers for handler in logger.handlers if not hasattr(handler, "baseFilename")]
+    for handler in handlers:
+        handler.addFilter(is_not_rays)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            warnings.filterwarnings("ignore", category=ray.util.annotations.RayDeprecationWarning)
+            yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_not_rays)

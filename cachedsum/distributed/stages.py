@@ -1,0 +1,173 @@
+"""The Ray Data stages: preparing shards, and encoding summaries on a pool of actors."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import ray
+import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
+
+from cachedsum.config import Resources
+from cachedsum.data.prepared import PreparedTask, prepare_shard
+from cachedsum.distributed.hardware import Hardware
+from cachedsum.errors import CachedsumError, InputError, explain
+from cachedsum.progress import Reporter
+from cachedsum.runs.workload import encoding_units
+from cachedsum.summaries.cache import SummaryCache
+from cachedsum.summaries.passages import Passages
+
+RETRIES = 3
+"""How often work is started again after its worker was lost."""
+
+_ENCODER_BYTES = 2.5e9
+_TOKENISED_AT_ONCE = 256
+
+Row = dict[str, Any]
+
+
+def _guarded(work: Callable[[Row], Row], batch: Mapping[str, np.ndarray]) -> dict[str, list[Any]]:
+    """Do one unit of work. A failure with a known cause comes back as data, without Ray's tracebacks around it."""
+    unit = {name: column[0].item() for name, column in batch.items()}
+    try:
+        result = unit | work(unit)
+    except Exception as error:
+        if not (message := explain(error)):
+            raise
+        result = {"error": message, "is_bad_input": isinstance(error, InputError)}
+    return {name: [value] for name, value in result.items()}
+
+
+def _map(title: str, units: list[Row], work: Any, resources: Resources, **options: Any) -> Iterator[Row]:
+    # One block per unit, since a block is what keeps one worker busy.
+    dataset = ray.data.from_items(units, override_num_blocks=len(units))
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = resources.stall_minutes * 60
+    context.max_consecutive_actor_init_deaths = RETRIES
+    try:
+        for block in dataset.map_batches(work, batch_size=1, **options).iter_internal_ref_bundles():
+            for row in (row for table in ray.get(list(block.block_refs)) for row in table.to_pylist()):
+                if "error" in row:
+                    raise (InputError if row["is_bad_input"] else CachedsumError)(row["error"])
+                yield row
+    except ExecutionTimeoutError:
+        raise stalled(title, resources) from None
+    except (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+        raise CachedsumError(f"{title} stopped. {lost_worker(error)}") from None
+
+
+def stalled(title: str, resources: Resources) -> CachedsumError:
+    cause = "a worker hangs" if _is_busy() else "no worker has arrived (see `ray status`, and your cloud's quota)"
+    return CachedsumError(
+        f"{title} has not advanced for {resources.stall_minutes:g} minutes and was stopped: {cause}. "
+        "Finished work is kept. Run the same command again, with a higher resources.stall_minutes if it was only slow."
+    )
+
+
+def _is_busy() -> bool:
+    hardware = ray.cluster_resources()
+    return any(hardware.get(name) for name in ("CPU", "GPU"))
+
+
+def lost_worker(error: BaseException | None) -> str:
+    cause = "it ran out of memory" if isinstance(error, ray.exceptions.OutOfMemoryError) else "it died or lost its node"
+    return (
+        f"The worker was lost {RETRIES + 1} times; the last time {cause}. "
+        "Check the nodes' memory, then run the same command again."
+    )
+
+
+def _prepare(shared: "ray.ObjectRef[list[PreparedTask]]", unit: Row) -> Row:
+    prepare_shard(ray.get(shared), unit["shard"])
+    return {}
+
+
+def prepare(tasks: list[PreparedTask], shards: set[int], resources: Resources, reporter: Reporter) -> None:
+    sizes = {shard: tasks[0].dataset.shards[shard].size for shard in shards}
+    units = [{"shard": shard} for shard in sorted(shards, key=lambda shard: -sizes[shard])]
+    work = partial(_guarded, partial(_prepare, ray.put(tasks)))
+    with reporter.stage("Preparing shards", len(units), sum(sizes.values())) as stage:
+        for row in _map("Preparing", units, lambda batch: work(batch), resources, max_retries=RETRIES):
+            stage.advance(1, sizes[row["shard"]])
+
+
+class _EncodingActor:
+    def __init__(self, cache: SummaryCache, shared: list[Any], device: str, batch_tokens: int | None) -> None:
+        self._cache, self._shared, self._device, self._batch_tokens = cache, shared, device, batch_tokens
+        self._encoder: Any = None
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, list[Any]]:
+        return _guarded(self._encode, batch)
+
+    def _encode(self, unit: Row) -> Row:
+        if self._encoder is None:  # not in __init__, where a failure would look like a crash
+            import torch
+
+            from cachedsum.summaries.encoder import Encoder
+
+            torch.set_num_threads(1)
+            self._encoder = Encoder.load(self._cache.model, self._device, self._batch_tokens)
+        passages: Passages = ray.get(self._shared[unit["group"]])
+        first, stop, encoder = unit["first"], unit["stop"], self._encoder
+        started, tokens_before = time.perf_counter(), encoder.tokens_encoded
+        if not self._cache.shard_for(passages.keys[first:stop]).is_file():
+            parts = [slice(at, min(at + _TOKENISED_AT_ONCE, stop)) for at in range(first, stop, _TOKENISED_AT_ONCE)]
+            with ThreadPoolExecutor(1) as ahead:  # tokenises the next part while the model works on this one
+                tokenised = ahead.map(lambda part: encoder.splitter.split(passages.texts(part)), parts)
+                vectors = np.concatenate([encoder.encode_tokens(part) for part in tokenised])
+            self._cache.write(passages.keys[first:stop], vectors)
+        return {"seconds": time.perf_counter() - started, "exact_tokens": encoder.tokens_encoded - tokens_before}
+
+
+@dataclass
+class EncodingCost:
+    encoded: int = 0
+    tokens: int = 0
+    actor_seconds: float = 0.0
+
+
+def encoder_count(hardware: Hardware) -> int:
+    return hardware.encoders(_ENCODER_BYTES)
+
+
+def encode(
+    name: str,
+    cache: SummaryCache,
+    missing: list[Passages],
+    hardware: Hardware,
+    resources: Resources,
+    reporter: Reporter,
+) -> EncodingCost:
+    """Encode the passages into the cache. The actors, and their GPUs, are released before it returns."""
+    units = encoding_units(missing, hardware.device, encoder_count(hardware))
+    on_gpu = hardware.device == "cuda"
+    pool = ray.data.ActorPoolStrategy(
+        size=min(encoder_count(hardware), len(units)), max_tasks_in_flight_per_actor=2 if on_gpu else 1
+    )
+    options = {
+        "compute": pool,
+        "fn_constructor_args": (
+            cache,
+            [ray.put(own) for own in missing],
+            hardware.device,
+            resources.encoder_batch_tokens,
+        ),
+        "num_cpus": hardware.encoder_cpus(),
+        "num_gpus": int(on_gpu),
+        "max_restarts": -1,
+        "max_task_retries": RETRIES,
+    }
+    cache.describe()
+    cost, title = EncodingCost(), f"Encoding {name}"
+    with reporter.stage(title, sum(map(len, missing)), sum(unit["tokens"] for unit in units)) as stage:
+        for row in _map(title, units, _EncodingActor, resources, **options):
+            cost.encoded += row["stop"] - row["first"]
+            cost.tokens += row["exact_tokens"]
+            cost.actor_seconds += row["seconds"]
+            stage.advance(row["stop"] - row["first"], row["tokens"])
+    return cost

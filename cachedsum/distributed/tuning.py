@@ -1,0 +1,196 @@
+"""Running trials with Ray Tune."""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.search import BasicVariantGenerator
+
+from cachedsum.config import Resources
+from cachedsum.data.cohort import TaskData
+from cachedsum.distributed import stages
+from cachedsum.distributed.hardware import Hardware
+from cachedsum.distributed.session import environment
+from cachedsum.distributed.tensorboard import TensorBoardLogger
+from cachedsum.errors import explain
+from cachedsum.progress import Reporter, Stage
+from cachedsum.runs import workload
+from cachedsum.runs.folder import RESULTS, Outcome, RunFolder
+from cachedsum.runs.study import Plan
+from cachedsum.runs.trials import Trial
+from cachedsum.summaries.cache import CacheIndex
+
+_SIGNS_OF_LIFE_PER_STALL = 5
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """What every trial is given. The large parts stay in the object store, one copy per node."""
+
+    trials: "ray.ObjectRef[dict[str, Trial]]"
+    data: dict[str, "ray.ObjectRef[TaskData]"]
+    summaries: dict[str, tuple[str, "ray.ObjectRef[CacheIndex]"]]
+    """By summarizer: its kind, and where its vectors are."""
+    folder: RunFolder
+    device: str
+    resources: Resources
+    session: str
+
+
+def _trainable(config: dict[str, Any], shared: _Shared) -> None:
+    trial_id = config["trial_id"]
+    try:
+        # A worker can be lost after it has stored its result, and before Tune has heard of it.
+        outcome = shared.folder.finished(trial_id) or _train(ray.get(shared.trials)[trial_id], shared)
+    except Exception as error:
+        if not (message := explain(error)):
+            raise  # Tune tries again in a new process
+        outcome = {"status": "failed", "error": message}
+    tune.report({key: value for key, value in outcome.items() if key in RESULTS.names})
+
+
+def _train(trial: Trial, shared: _Shared) -> Outcome:
+    import torch
+
+    from cachedsum.model.training import Listener
+    from cachedsum.runs import execution
+
+    torch.set_num_threads(shared.resources.cpus_per_trial)
+    data, summaries = ray.get(shared.data[trial.task]), None
+    if trial.summarizer:
+        kind, index = shared.summaries[trial.summarizer]
+        summaries = execution.load_summaries(trial, kind, data, ray.get(index), shared.session)
+    last_report = time.monotonic()
+
+    def report(record: dict[str, Any]) -> None:
+        nonlocal last_report
+        tune.report(dict(record))
+        last_report = time.monotonic()
+
+    def show_life() -> None:  # so that a long epoch is not taken for a hang
+        if time.monotonic() - last_report > shared.resources.stall_minutes * 60 / _SIGNS_OF_LIFE_PER_STALL:
+            report({"alive": True})
+
+    try:
+        return execution.run_trial(trial, data, summaries, shared.folder, shared.device, Listener(report, show_life))
+    finally:
+        torch.cuda.empty_cache()
+
+
+class _Monitor(tune.Callback):
+    """On the driver: passes outcomes on, shows progress and stops a sweep that has stalled."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        work: dict[str, float],
+        max_epochs: int,
+        resources: Resources,
+        on_outcome: Callable[[str, Outcome], None],
+        on_tick: Callable[[], None],
+    ) -> None:
+        self._stage, self._work_left, self._resources = stage, dict(work), resources
+        self._epoch_work = {trial_id: whole / max_epochs for trial_id, whole in work.items()}
+        self._on_outcome, self._on_tick = on_outcome, on_tick
+        self._last_advance = time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks into the run folder, and never needs this one back
+
+    def on_trial_result(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **_: Any) -> None:
+        self._last_advance, trial_id = time.monotonic(), trial.config["trial_id"]
+        if "status" in result:
+            self._finish(trial_id, {key: result[key] for key in RESULTS.names[1:] if key in result})
+        elif "epoch" in result and trial_id in self._work_left:
+            work = min(self._epoch_work[trial_id], self._work_left[trial_id])
+            self._work_left[trial_id] -= work
+            self._stage.advance(0, work)
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
+        error = trial.get_pickled_error()
+        if isinstance(error, ray.exceptions.RayTaskError):
+            message = f"{type(error.cause).__name__}: {str(error.cause):.300} (traceback: tune/*/{trial}_*/error.txt)"
+        else:
+            message = stages.lost_worker(error)
+        self._finish(trial.config["trial_id"], {"status": "failed", "error": message})
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **_: Any) -> None:
+        self._on_tick()
+        self._stage.advance()
+        if time.monotonic() - self._last_advance > self._resources.stall_minutes * 60:
+            raise stages.stalled("Training", self._resources)
+
+    def _finish(self, trial_id: str, outcome: Outcome) -> None:
+        if trial_id in self._work_left:
+            self._on_outcome(trial_id, outcome)
+            self._stage.advance(1, self._work_left.pop(trial_id))
+
+
+def run_trials(
+    plan: Plan,
+    trials: list[Trial],
+    data: dict[str, TaskData],
+    indexes: dict[str, CacheIndex],
+    folder: RunFolder,
+    hardware: Hardware,
+    reporter: Reporter,
+    on_outcome: Callable[[str, Outcome], None],
+    on_tick: Callable[[], None],
+) -> tune.ResultGrid:
+    """Run these trials under a new Tuner, the longest first. Tune also returns normally after Ctrl-C."""
+    sweep = plan.study.sweep
+    resources = sweep.resources
+    work = {trial.trial_id: workload.trial_cost(trial, plan.cohorts[trial.task]) for trial in trials}
+    trials = sorted(trials, key=lambda trial: -work[trial.trial_id])
+    names = {trial.trial_id: trial.name for trial in trials}
+    shares = {trial.trial_id: workload.gpu_share(trial, plan.cohorts[trial.task], resources) for trial in trials}
+    on_gpu, cpus = hardware.device == "cuda", resources.cpus_per_trial
+    shared = _Shared(
+        ray.put({trial.trial_id: trial for trial in trials}),
+        {task: ray.put(data.pop(task)) for task in list(data)},
+        {name: (sweep.summarizers[name].kind, ray.put(index)) for name, index in indexes.items()},
+        folder,
+        hardware.device,
+        resources,
+        uuid.uuid4().hex,
+    )
+    trainable = tune.with_resources(
+        tune.with_parameters(_trainable, shared=shared),
+        lambda config: {"cpu": cpus, "gpu": shares[config["trial_id"]] if on_gpu else 0},
+    )
+    common = sweep.training.model_dump() | sweep.model.model_dump() | {"run_folder": str(folder.root)}
+    configs = [{"trial_id": trial.trial_id, **trial.axes(), **common} for trial in trials]
+    concurrency = min(hardware.slots(cpus, min(shares.values())), len(trials))
+    experiments = folder.root / "tune"
+    experiments.make_private_folder()
+
+    with (
+        reporter.stage("Training trials", len(trials), sum(work.values())) as stage,
+        environment({"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency), "TUNE_PRINT_ALL_TRIAL_ERRORS": "0"}),
+    ):
+        monitor = _Monitor(stage, work, sweep.training.max_epochs, resources, on_outcome, on_tick)
+        return tune.Tuner(
+            trainable,
+            param_space={key: tune.choice(list({config[key] for config in configs})) for key in configs[0]},
+            tune_config=tune.TuneConfig(
+                search_alg=BasicVariantGenerator(points_to_evaluate=configs),
+                num_samples=len(configs),
+                reuse_actors=True,
+                trial_name_creator=lambda trial: names[trial.config["trial_id"]],
+                trial_dirname_creator=lambda trial: f"{names[trial.config['trial_id']]}_{trial.config['trial_id'][:6]}",
+            ),
+            run_config=tune.RunConfig(
+                name=f"{datetime.now(UTC):%Y%m%d-%H%M%S}",
+                storage_path=experiments.path,
+                storage_filesystem=experiments.filesystem,
+                failure_config=tune.FailureConfig(max_failures=stages.RETRIES),
+                callbacks=[monitor, TensorBoardLogger()],
+                verbose=0,
+            ),
+        ).fit()

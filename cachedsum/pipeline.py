@@ -1,0 +1,133 @@
+"""Running a sweep, or only its summaries."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cachedsum.config import Sweep
+from cachedsum.data.cohort import TaskData
+from cachedsum.driver import Driver
+from cachedsum.inspection import Status, report, status
+from cachedsum.progress import Reporter
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.lease import Lease
+from cachedsum.runs.ledger import Ledger
+from cachedsum.runs.study import Plan, Study
+from cachedsum.runs.trials import safe_name
+from cachedsum.runs.workload import Encoding
+from cachedsum.storage import Location
+from cachedsum.summaries.cache import CacheIndex
+from cachedsum.sweep_file import Overrides, SweepSource, load_sweep
+
+if TYPE_CHECKING:
+    from ray.tune import ResultGrid
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: str
+    status: Status
+    report: str
+    """The path or URI of the report's index.html."""
+    result_grid: "ResultGrid | None"
+    """Ray Tune's results for the trials of this call, or None if there were none to run."""
+
+
+def run_folder(sweep: Sweep, out: Folder | None) -> RunFolder:
+    return RunFolder(Location.parse(out or f"runs/{safe_name(sweep.name)}"))
+
+
+def run(
+    sweep: SweepSource,
+    out: Folder | None = None,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    quiet: bool = False,
+) -> RunResult:
+    """Prepare, encode, train and report, doing only what is missing in `out` (by default `runs/<name>`).
+
+    Failed trials do not raise; `status.failures` lists them. Bad input raises `InputError`.
+    """
+    settings, reporter = load_sweep(sweep, overrides), Reporter(quiet)
+    folder = run_folder(settings, out)
+    earlier = folder.manifest_of(settings.name)
+    study = Study.open(settings, earlier)
+    with Lease(folder.root) as lease:
+        with Driver(study, reporter, address, folder.root) as driver:
+            plan = driver.plan(earlier["precision"] if earlier else None)
+            ledger = Ledger(folder, plan, earlier)
+            _introduce(plan, reporter)
+            done = len(ledger.with_status("done"))
+            reporter.note(f"{len(plan.trials):,} trials" + (f", {done:,} of them done before." if done else "."))
+            result_grid = _complete(driver, plan, ledger, lease)
+        report_file = report(str(folder.root))
+    return RunResult(str(folder.root), status(str(folder.root)), report_file, result_grid)
+
+
+def encode(
+    sweep: SweepSource, overrides: Overrides = (), *, address: str | None = None, quiet: bool = False
+) -> dict[str, dict[str, Any]]:
+    """Fill the cache with the sweep's summaries.
+
+    Returns, per summarizer, its `distinct_texts`, how many were `encoded` now, and their `bytes` in the cache.
+    """
+    with Driver(Study.open(load_sweep(sweep, overrides)), Reporter(quiet), address) as driver:
+        plan = driver.plan()
+        _introduce(plan, driver.reporter)
+        return _encode_all(driver, plan, driver.load(plan, plan.trials))[1]
+
+
+def _encode_all(
+    driver: Driver, plan: Plan, data: dict[str, TaskData]
+) -> tuple[dict[str, CacheIndex], dict[str, dict[str, Any]]]:
+    indexes, records = {}, {}
+    for name in plan.caches:
+        indexes[name], records[name] = driver.encode(name, Encoding.of(plan, name, data, plan.trials))
+    return indexes, records
+
+
+def _complete(driver: Driver, plan: Plan, ledger: Ledger, lease: Lease) -> "ResultGrid | None":
+    trials = ledger.with_status("pending", "failed")
+    if not trials:
+        ledger.begin()
+        return None
+    from cachedsum.distributed.tuning import run_trials
+
+    def on_tick() -> None:
+        lease.check()
+        ledger.save_now_and_then()
+
+    hardware = driver.hardware
+    ledger.begin()
+    try:
+        data = driver.load(plan, plan.trials)
+        indexes, records = _encode_all(driver, plan, data)
+        for name, record in records.items():
+            ledger.add_encoding(name, record)
+        with driver.timed("train"):
+            result_grid = run_trials(
+                plan, trials, data, indexes, ledger.folder, hardware, driver.reporter, ledger.add_outcome, on_tick
+            )
+    finally:
+        lease.check()
+        ledger.finish(driver.seconds, str(hardware))
+    if ledger.with_status("pending"):
+        raise KeyboardInterrupt  # which Tune had caught
+    return result_grid
+
+
+def _introduce(plan: Plan, reporter: Reporter) -> None:
+    if plan.study.is_synthetic:
+        reporter.note("The data is SYNTHETIC, with a signal planted in each history. It says nothing about patients.")
+    reporter.note(f"Splits: {plan.study.splits.describe()}.")
+    for task, about in plan.describe_tasks().items():
+        splits = about["splits"]
+        sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in splits.items())
+        shares = ", ".join(f"{share:.1%} {source}" for source, share in about["description_coverage"].items() if share)
+        reporter.note(f"Task {task}: labels {sizes}. Events described by: {shares}.")
+        for name, consequence in [("tuning", "trials stop early on loss"), ("held_out", "AUROC will be null")]:
+            if splits[name]["positives"] in (0, splits[name]["labels"]):
+                reporter.note(f"Task {task}: {name} holds one class only, so {consequence}.")

@@ -1,0 +1,97 @@
+"""The driver's record of a run: `run.json` and `results.parquet`, kept up to date as work finishes."""
+
+import platform
+import time
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from cachedsum.runs.folder import Outcome, RunFolder, results_table
+from cachedsum.runs.study import Plan
+from cachedsum.runs.trials import METHOD_VERSION, Trial
+
+_LIBRARIES = ("cachedsum", "ray", "torch", "lightning", "transformers", "pyarrow", "numpy", "scipy")
+_SAVE_INTERVAL_SECONDS = 5
+_ADDING_UP = ("encoded", "tokens", "actor_seconds")
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder, plan: Plan, earlier: dict[str, Any] | None) -> None:
+        self.folder, self._plan = folder, plan
+        self._rows = [{"trial_id": trial.trial_id, **trial.axes()} for trial in plan.trials]
+        self.outcomes = folder.outcomes(trial.trial_id for trial in plan.trials)
+        self._manifest = _manifest(plan, earlier or {})
+        self._saved_at, self._has_news = time.monotonic(), False
+
+    def with_status(self, *statuses: str) -> list[Trial]:
+        def status(trial: Trial) -> str:
+            return self.outcomes.get(trial.trial_id, {}).get("status", "pending")
+
+        return [trial for trial in self._plan.trials if status(trial) in statuses]
+
+    def begin(self) -> None:
+        """Write the plan, in which trials that failed before are pending again."""
+        self.folder.write_manifest(self._manifest)
+        for trial in self.with_status("failed"):
+            self.folder.trial_file(trial.trial_id, "failure.json").delete()
+            del self.outcomes[trial.trial_id]
+        for task, cohort in self._plan.cohorts.items():
+            self.folder.write_task(cohort, self._plan.described[task])
+        self._save_results()
+
+    def add_outcome(self, trial_id: str, outcome: Outcome) -> None:
+        self.outcomes[trial_id], self._has_news = outcome, True
+        if outcome["status"] == "failed":
+            self.folder.record(trial_id, outcome)
+
+    def add_encoding(self, summarizer: str, record: dict[str, Any]) -> None:
+        entry = self._manifest["summarizers"][summarizer]
+        entry |= record | {key: entry.get(key, 0) + record[key] for key in _ADDING_UP}
+        self.folder.write_manifest(self._manifest)
+
+    def save_now_and_then(self) -> None:
+        if self._has_news and time.monotonic() - self._saved_at > _SAVE_INTERVAL_SECONDS:
+            self._save_results()
+
+    def finish(self, seconds: dict[str, float], hardware: str) -> None:
+        """Also after an interruption, when workers may have stored results that the driver has not heard of."""
+        self.outcomes |= self.folder.outcomes(trial.trial_id for trial in self.with_status("pending", "failed"))
+        self._save_results()
+        for stage, spent in seconds.items():
+            self._manifest["seconds"][stage] = self._manifest["seconds"].get(stage, 0.0) + spent
+        self._manifest |= {"hardware": hardware, "versions": _versions()}
+        self.folder.write_manifest(self._manifest)
+
+    def _save_results(self) -> None:
+        self.folder.write_results(results_table(self._rows, self.outcomes))
+        self._saved_at, self._has_news = time.monotonic(), False
+
+
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
+
+
+def _manifest(plan: Plan, earlier: dict[str, Any]) -> dict[str, Any]:
+    study, summarizers = plan.study, {}
+    for name, settings in study.sweep.summarizers.items():
+        model = plan.caches[name].model
+        entry: dict[str, Any] = {"kind": settings.kind, "model": model.name, "revision": model.revision}
+        entry |= {"requested_revision": settings.revision, "precision": model.precision}
+        before = earlier.get("summarizers", {}).get(name, {})
+        windows = {(trial.task, trial.window) for trial in plan.trials if trial.summarizer == name}
+        count = sum(np.count_nonzero(plan.cohorts[task].length > window.tail) for task, window in windows if window)
+        summarizers[name] = (before if entry.items() <= before.items() else {}) | entry | {"windows": int(count)}
+    return {
+        "method_version": METHOD_VERSION,
+        "sweep": study.sweep.model_dump(),
+        "dataset": study.dataset.about(),
+        "synthetic": study.is_synthetic,
+        "splits": study.splits.describe(),
+        "tasks": plan.describe_tasks(),
+        "precision": plan.precision,
+        "summarizers": summarizers,
+        "seconds": earlier.get("seconds", {}),
+        "hardware": earlier.get("hardware"),
+        "versions": earlier.get("versions") or _versions(),
+    }
