@@ -1,0 +1,59 @@
+"""From a cachedsum sweep to findings. Needs neither cachedsum, Ray nor torch.
+
+>>> run = analysis.load("runs/demo")  # or the ResultGrid from Ray Tune
+>>> run.results  # a data frame, one row per trial
+>>> analysis.compare(run, {"integration": "film"}, {"integration": "token"})
+>>> analysis.figure(run, "gain")
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .comparison import MARGIN, Comparison, adjust, compare
+from .errors import AnalysisError
+from .findings import Findings, comparisons
+from .report import write_report
+from .run import Run, load
+from .tables import TABLES, overview
+from .tabular import Table
+
+if TYPE_CHECKING:
+    from .figures import Chart
+
+__all__ = [
+    "AnalysisError",
+    "Comparison",
+    "Findings",
+    "Run",
+    "adjust",
+    "compare",
+    "comparisons",
+    "figure",
+    "load",
+    "overview",
+    "table",
+    "write_report",
+]
+
+
+def figure(run: Any, name: str, task: str | None = None, margin: float = MARGIN) -> "Chart":
+    """One of the report's figures: gain, arms, size, integration, source, history or calibration."""
+    from .figures import DRAWINGS, draw
+
+    _check_name(name, DRAWINGS)
+    return draw(name, Findings(run, task, margin)) or _nothing_for(name)
+
+
+def table(run: Any, name: str, task: str | None = None, margin: float = MARGIN) -> Table:
+    """One of the report's tables, named as its file is. `.frame` has the numbers, and `.to_latex()` the LaTeX."""
+    _check_name(name, TABLES)
+    return TABLES[name](Findings(run, task, margin)) or _nothing_for(name)
+
+
+def _check_name(name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise AnalysisError(f"There is no `{name}`. Choose from {', '.join(known)}.")
+
+
+def _nothing_for(name: str) -> Any:
+    raise AnalysisError(f"This run has nothing to show for `{name}`: it did not vary that, or has no such results yet.")

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
@@ -69,16 +70,18 @@ def ray_session(address: str | None = None) -> Iterator[None]:
         yield
 
 
-def _init(address: str, worker_environment: Mapping[str, str], **options: object) -> None:
+def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -> None:
     # A submitted job has its own runtime environment, and Ray refuses a variable that both of them set.
     inherited = {name: value for name, value in _WORKER_ENVIRONMENT.items() if name not in os.environ}
-    ray.init(
-        address,
-        runtime_env={"env_vars": inherited | dict(worker_environment)},
-        logging_level=logging.CRITICAL,
-        log_to_driver=False,
-        **options,  # type: ignore[arg-type]
-    )
+    # Ray's C++ core prints an error about constructor arguments for every Ray Data actor pool, and means no harm.
+    with environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}):
+        ray.init(
+            address,
+            runtime_env={"env_vars": inherited | dict(worker_environment)},
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+            **options,
+        )
 
 
 def _join(address: str, stack: ExitStack) -> None:

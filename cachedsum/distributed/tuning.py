@@ -27,6 +27,10 @@ from cachedsum.runs.trials import Trial
 from cachedsum.summaries.cache import CacheIndex
 
 _SIGNS_OF_LIFE_PER_STALL = 5
+_TUNE_ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,7 @@ def run_trials(
 
     with (
         reporter.stage("Training trials", len(trials), sum(work.values())) as stage,
-        environment({"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency), "TUNE_PRINT_ALL_TRIAL_ERRORS": "0"}),
+        environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}),
     ):
         monitor = _Monitor(stage, work, sweep.training.max_epochs, resources, on_outcome, on_tick)
         return tune.Tuner(

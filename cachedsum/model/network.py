@@ -116,16 +116,26 @@ class Network(nn.Module):
         """[B, 1 + T, D]: the class token, then the events."""
         codes = self.code_embedding(batch.tokens)
         if self.integration == "film":
-            assert batch.has_summary is not None
-            scale, shift = (self.film(batch.summary) * batch.has_summary[:, None])[:, None].chunk(2, dim=-1)
+            summary, present = _summary_of(batch)
+            scale, shift = (self.film(summary) * present)[:, None].chunk(2, dim=-1)
             codes = torch.addcmul(shift, codes, 1 + scale)  # the paper's equations 1-3
         events = codes + self.feature_embedding(batch.features)
         if self.integration == "token":
-            assert batch.has_summary is not None
+            summary, present = _summary_of(batch)
             # A row that has a summary has a full tail, so its oldest event is the last.
-            events[:, -1] = torch.where(batch.has_summary[:, None], self.summary_token(batch.summary), events[:, -1])
+            events[:, -1] = torch.where(present, self.summary_token(summary), events[:, -1])
         events = events + _positions(*events.shape[1:], device=events.device)
         return torch.cat([self.class_token.expand(len(events), 1, -1), events], dim=1)
+
+
+def _summary_of(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The summary at about unit length, and [B, 1] flags for whether there is one.
+
+    Adam moves every weight by about the learning rate. Without the division, one step would move a projection of
+    768 correlated inputs by nearly 1, and FiLM would drown the tail in noise.
+    """
+    assert batch.summary is not None and batch.has_summary is not None
+    return batch.summary / math.sqrt(batch.summary.shape[1]), batch.has_summary[:, None]
 
 
 def _positions(events: int, width: int, device: torch.device) -> Tensor:

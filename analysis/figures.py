@@ -1,0 +1,194 @@
+"""The report's figures. Each drawing takes a task's findings, and gives its caption, or None if it has no data."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from .calibration import calibration
+from .findings import Findings
+from .wording import configuration_name, value_name
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
+_COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "oD^vP"
+_ARM_STYLES = {
+    "baseline": {"color": "#666666", "marker": "s"},
+    "cached": {"color": _COLOURS[0], "marker": "o"},
+    "oracle": {"color": "#D55E00", "marker": "^"},
+}
+_STYLE: Any = {
+    "text.parse_math": False,  # a user's name for something may hold dollar signs
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+_INTERVALS = "Bars are 95% intervals over subjects and seeds; a filled marker is significant after Holm's adjustment."
+
+
+class Chart(Figure):
+    """A matplotlib figure with a caption, which a notebook shows without pyplot."""
+
+    caption = ""
+
+    def render(self, file_format: str) -> bytes:
+        buffer = io.BytesIO()
+        with _style():
+            self.savefig(
+                buffer, format=file_format, dpi=200, metadata={"CreationDate": None} if file_format == "pdf" else None
+            )
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.render("png")
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _styles() -> Iterator[dict[str, Any]]:
+    return itertools.cycle(
+        {"color": colour, "marker": marker} for colour, marker in zip(_COLOURS, _MARKERS, strict=True)
+    )
+
+
+def _n_axis(axes: Axes, findings: Findings) -> None:
+    values = findings.values("N", "baseline")
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(values, list(map(str, values)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set(xlabel="N, the recent events that the model reads", xlim=(values[0] / 1.3, values[-1] * 1.3))
+
+
+def _differences(axes: Axes, x: np.ndarray, rows: pd.DataFrame, label: str, joined: bool = True, **style: Any) -> None:
+    axes.vlines(x, rows.ci_low, rows.ci_high, color=style["color"], linewidth=1.4)
+    axes.plot(x, rows.estimate, linestyle="-" if joined else "none", markerfacecolor="white", label=label, **style)
+    significant = rows.verdict.isin(["better", "worse"]).to_numpy()
+    axes.plot(x[significant], rows.estimate[significant], linestyle="none", **style)
+
+
+def _zero_band(axes: Axes, findings: Findings) -> None:
+    axes.axhspan(-findings.margin, findings.margin, color="#000000", alpha=0.06, linewidth=0)
+    axes.axhline(0, color="#444444", linewidth=0.8)
+
+
+def _means(axes: Axes, trials: pd.DataFrame, label: str, **style: Any) -> None:
+    means = trials.groupby("N").auroc.mean()
+    axes.plot(means.index.to_numpy(float), means.to_numpy(), label=label, **style)
+    axes.scatter(trials.N.to_numpy(float), trials.auroc, s=9, color=style["color"], alpha=0.35, linewidths=0)
+
+
+def _gain(axes: Axes, findings: Findings) -> str | None:
+    if findings.gain.empty or findings.gain.estimate.isna().all():
+        return None
+    groups = findings.gain.groupby("summarizer", sort=False)
+    for number, ((summarizer, rows), style) in enumerate(zip(groups, _styles(), strict=False)):
+        shift = 1.06 ** (number - (len(groups) - 1) / 2)
+        label = configuration_name(findings.best_by_summarizer[summarizer])
+        _differences(axes, rows.N.to_numpy(float) * shift, rows, label, **style)
+    _zero_band(axes, findings)
+    _n_axis(axes, findings)
+    axes.set_ylabel("Gain in AUROC over the baseline")
+    return f"Gain from a cached summary, by N. {_INTERVALS} The grey band is the margin of equivalence."
+
+
+def _arms(axes: Axes, findings: Findings) -> str | None:
+    done = findings.done.dropna(subset="auroc")
+    if done.empty:
+        return None
+    _means(axes, done[done.arm == "baseline"], "Baseline", **_ARM_STYLES["baseline"])
+    for (name, best), style in zip(findings.best_by_summarizer.items(), _styles(), strict=False):
+        label = f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary"
+        _means(axes, findings.run.select(task=findings.task, **best), label, **style)
+    for (size, trials), line in zip(done[done.arm == "oracle"].groupby("S"), itertools.cycle(["--", ":", "-."])):
+        is_alone = trials.N.nunique() == 1
+        label = f"Oracle ({trials.N.iloc[0] + size} events)" if is_alone else f"Oracle (N + {size} events)"
+        _means(axes, trials, label, linestyle=line, **_ARM_STYLES["oracle"])
+        if is_alone:
+            axes.axhline(trials.auroc.mean(), color=_ARM_STYLES["oracle"]["color"], linestyle=line, linewidth=1)
+    _n_axis(axes, findings)
+    axes.set_ylabel("Held-out AUROC")
+    return "Baseline, cached summary (as chosen on tuning) and oracle. Lines are means; small dots are single seeds."
+
+
+def _along(axis: str, title: str, axes: Axes, findings: Findings) -> str | None:
+    """AUROC by N for each value of one design axis, with the others as in the best configuration."""
+    if axis not in findings.varied or findings.best is None or findings.done.auroc.isna().all():
+        return None
+    for value, style in zip(findings.values(axis), _styles(), strict=False):
+        trials = findings.run.select(task=findings.task, **findings.best | {axis: value})
+        _means(axes, trials, f"S = {value}" if axis == "S" else value_name(axis, value), **style)
+    _means(axes, findings.done[findings.done.arm == "baseline"], "baseline", linestyle=":", **_ARM_STYLES["baseline"])
+    _n_axis(axes, findings)
+    axes.set_ylabel("Held-out AUROC")
+    return f"{title}, with the other choices as made on tuning. Lines are means; small dots are single seeds."
+
+
+def _history(axes: Axes, findings: Findings) -> str | None:
+    rows = findings.by_history
+    if rows.empty or rows.ci_low.isna().all():
+        return None
+    _differences(axes, np.arange(len(rows)), rows, "", joined=False, **_ARM_STYLES["cached"])
+    _zero_band(axes, findings)
+    axes.set_xticks(np.arange(len(rows)), rows.history.tolist())
+    axes.set(xlabel="Events in the history", ylabel="Gain in AUROC over the baseline", xlim=(-0.5, len(rows) - 0.5))
+    return f"Gain at N = {rows.N.iloc[0]}, by the length of the history. {_INTERVALS}"
+
+
+def _calibration(axes: Axes, findings: Findings) -> str | None:
+    points = calibration(findings)
+    if points.empty:
+        return None
+    for arm, own in points.groupby("arm", sort=False):
+        label = f"{arm.capitalize()}, N = {own.N.iloc[0]} (Brier {own.brier.iloc[0]:.3f})"
+        axes.plot(own.predicted, own.observed, label=label, markersize=4, **_ARM_STYLES[arm])
+    top = min(points[["predicted", "observed"]].max().max() * 1.08, 1)
+    axes.plot([0, top], [0, top], color="#444444", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="Predicted risk", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
+    return "Calibration on the held-out split, in bins of equal size, averaged over seeds. The dotted line is perfect."
+
+
+DRAWINGS: dict[str, Callable[[Axes, Findings], str | None]] = {
+    "gain": _gain,
+    "arms": _arms,
+    "size": partial(_along, "S", "Summary length S against N"),
+    "integration": partial(_along, "integration", "FiLM against token injection"),
+    "source": partial(_along, "source", "Recent against distant history"),
+    "history": _history,
+    "calibration": _calibration,
+}
+
+
+def draw(name: str, findings: Findings) -> Chart | None:
+    with _style():
+        chart = Chart(figsize=(5.6, 3.7), layout="constrained")
+        axes = chart.add_subplot()
+        caption = DRAWINGS[name](axes, findings)
+        if caption is None:
+            return None
+        # Passed by hand, as a legend that finds its own entries skips names that begin with an underscore.
+        lines = [line for line in axes.lines if line.get_label() and not str(line.get_label()).startswith("_child")]
+        if lines:
+            axes.legend(lines, [f" {line.get_label()!s:.70}" for line in lines], fontsize=9)
+        chart.caption = caption
+        return chart

@@ -1,0 +1,192 @@
+"""The questions that a report asks of one task, each a family of comparisons that is adjusted together."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .comparison import MARGIN, Comparison, Lengths, Selection, adjust, compare_pairs, describe, gap_closed, pair_up
+from .run import Run, load
+
+DESIGN_AXES = ("summarizer", "S", "integration", "source")
+_HISTORY_GROUPS = 4
+_SMALLEST_HISTORY_GROUP = 20
+
+
+@dataclass(frozen=True)
+class Question:
+    a: Selection
+    b: Selection
+    about: dict[str, Any]
+    """Columns that place the comparison in its family, such as N."""
+    history: Lengths | None = None
+
+
+class Findings:
+    """A task's comparisons. Each family is a data frame with one row per comparison that has a complete pair."""
+
+    def __init__(self, run: Any, task: str | None = None, margin: float = MARGIN) -> None:
+        self.run: Run = load(run)
+        self.task, self.margin = self.run.task(task), margin
+        self.planned = self.run.select(None, task=self.task)
+        self.done = self.run.select(task=self.task)
+
+    def values(self, axis: str, arm: str = "cached") -> list[Any]:
+        """The planned values of an axis: numbers in rising order, names in the sweep's."""
+        values = self.planned[self.planned.arm == arm][axis].dropna().unique().tolist()
+        return sorted(values) if axis in ("N", "S") else values
+
+    @cached_property
+    def varied(self) -> list[str]:
+        return [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1]
+
+    @cached_property
+    def tuning_criterion(self) -> str:
+        return "tuning_auroc" if self.done.tuning_auroc.notna().any() else "tuning_loss"
+
+    @cached_property
+    def _ranking(self) -> list[dict[str, Any]]:
+        """The cached configurations, best on `tuning` first."""
+        cached = self.done[self.done.arm == "cached"]
+        if cached.empty:
+            return []
+        sign = 1 if self.tuning_criterion == "tuning_auroc" else -1
+        scores = sign * cached.pivot(index=["N", "seed"], columns=list(DESIGN_AXES), values=self.tuning_criterion)
+        # Ranked within each N and seed, so that a configuration gains nothing by lacking the hard ones.
+        advantage = scores.sub(scores.mean(axis=1), axis=0).mean().sort_values(ascending=False, kind="stable")
+        keys = advantage.index.tolist()
+        return [{"arm": "cached", **dict(zip(DESIGN_AXES, key, strict=True)), "S": int(key[1])} for key in keys]
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The cached configuration with the best mean `tuning` score over N and seeds."""
+        return self._ranking[0] if self._ranking else None
+
+    @cached_property
+    def best_by_summarizer(self) -> dict[str, dict[str, Any]]:
+        best: dict[str, dict[str, Any]] = {}
+        for configuration in self._ranking:
+            best.setdefault(configuration["summarizer"], configuration)
+        return best
+
+    @cached_property
+    def oracle_cells(self) -> list[tuple[int, int]]:
+        oracles = self.planned[self.planned.arm == "oracle"]
+        return sorted(set(zip(oracles.N.tolist(), oracles.S.tolist(), strict=True)))
+
+    @cached_property
+    def gain(self) -> pd.DataFrame:
+        """Each summarizer's best configuration against the baseline, by N."""
+        return self._family(
+            "gain by N",
+            (
+                Question(best | {"N": n}, {"arm": "baseline"}, {"N": n, "summarizer": summarizer})
+                for summarizer, best in self.best_by_summarizer.items()
+                for n in self.values("N")
+            ),
+        )
+
+    @cached_property
+    def design(self) -> pd.DataFrame:
+        """Every two values of each design axis, averaged over all else."""
+        return self._family("design choices", (own for axis in self.varied for own in self._contrasts(axis, {})))
+
+    @cached_property
+    def design_by_n(self) -> pd.DataFrame:
+        axes = [axis for axis in self.varied if axis in ("integration", "source")]
+        questions = (own for axis in axes for n in self.values("N") for own in self._contrasts(axis, {"N": n}))
+        return self._family("design choices by N", questions)
+
+    @cached_property
+    def oracle(self) -> pd.DataFrame:
+        """The oracle against the baseline, and against the best cached configuration."""
+        others = [{"arm": "baseline"}, *([self.best] if self.best else [])]
+        return self._family(
+            "oracle",
+            (
+                Question({"arm": "oracle", "N": n, "S": s}, other, {"N": n, "S": s, "against": other["arm"]})
+                for n, s in self.oracle_cells
+                for other in others
+            ),
+        )
+
+    @cached_property
+    def gap_closed(self) -> pd.DataFrame:
+        rows = []
+        for n, s in self.oracle_cells if self.best else ():
+            at = {"task": self.task, "N": n}
+            arms = (self.best or {}), {"arm": "baseline"}, {"arm": "oracle", "S": s}
+            if closed := gap_closed(self.run, *(arm | at for arm in arms)):
+                rows.append({"N": n, "oracle_events": n + s, **closed})
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def by_history(self) -> pd.DataFrame:
+        """The best configuration's gain at the smallest N, in groups of label rows by the length of their history."""
+        if self.best is None:
+            return pd.DataFrame()
+        lengths = self.run.held_out(self.task).history_length.to_numpy()
+        groups = int(np.clip(len(lengths) // _SMALLEST_HISTORY_GROUP, 1, _HISTORY_GROUPS))
+        # Rounded to two digits, so that a boundary is no one patient's figure.
+        inner = {float(f"{edge:.2g}") for edge in np.quantile(lengths, np.arange(1, groups) / groups)}
+        edges = [0, *sorted(edge for edge in inner if lengths.min() < edge <= lengths.max()), np.inf]
+        n = self.values("N")[0]
+        questions = (
+            Question(self.best | {"N": n}, {"arm": "baseline"}, {"N": n, "history": _describe_lengths(*span)}, span)
+            for span in itertools.pairwise(edges)
+            if len(edges) > 2 and ((span[0] <= lengths) & (lengths < span[1])).any()
+        )
+        return self._family("gain by history length", questions)
+
+    def comparisons(self) -> pd.DataFrame:
+        families = [self.gain, self.design, self.design_by_n, self.oracle, self.by_history]
+        frame = pd.concat([family for family in families if len(family)] or [_NO_COMPARISONS], ignore_index=True)
+        return frame.astype({axis: "Int64" for axis in ("N", "S") if axis in frame})
+
+    def _contrasts(self, axis: str, at: dict[str, Any]) -> Iterable[Question]:
+        values = self.values(axis)[::-1] if axis == "S" else self.values(axis)
+        for first, second in itertools.combinations(values, 2):
+            sides = ({"arm": "cached", axis: value} | at for value in (first, second))
+            names = {"first": describe({axis: first}), "second": describe({axis: second})}
+            yield Question(next(sides), next(sides), {"axis": axis, **names, **at})
+
+    def _family(self, name: str, questions: Iterable[Question]) -> pd.DataFrame:
+        asked: list[Question] = []
+        answers: list[Comparison] = []
+        for question in questions:
+            pairs = pair_up(self.run, {**question.a, "task": self.task}, question.b)
+            if len(pairs):
+                names = describe(question.a), describe(question.b)
+                asked.append(question)
+                answers.append(compare_pairs(self.run, pairs, *names, self.margin, question.history))
+        size = sum(not answer.test.declines for answer in answers)
+        rows = [
+            {"task": self.task, "family": name, "family_size": size, **answer.to_dict(), **question.about}
+            | (answer.paper_protocol(len(answers)) if np.isfinite(answer.estimate) else _NO_PROTOCOL)
+            for question, answer in zip(asked, adjust(answers), strict=True)
+        ]
+        return pd.DataFrame(rows)
+
+
+_NO_PROTOCOL = dict.fromkeys(
+    ("wilcoxon_p", "wilcoxon_smallest_p", "bonferroni_p", "normal_ci_low", "normal_ci_high", "cohens_d"), np.nan
+)
+_NO_COMPARISONS = pd.DataFrame(
+    columns=["task", "family", "a", "b", "estimate", "ci_low", "ci_high", "p_value", "p_adjusted", "verdict"]
+)
+
+
+def _describe_lengths(low: float, high: float) -> str:
+    if high == np.inf:
+        return f"{low:,.0f} or more"
+    return f"under {high:,.0f}" if low == 0 else f"{low:,.0f} to {high - 1:,.0f}"
+
+
+def comparisons(run: Any, margin: float = MARGIN) -> pd.DataFrame:
+    """Every comparison in the report, as in report/comparisons.csv."""
+    run = load(run)
+    return pd.concat([Findings(run, task, margin).comparisons() for task in run.tasks], ignore_index=True)

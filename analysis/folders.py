@@ -1,0 +1,63 @@
+"""A folder that is local or behind a URI."""
+
+import os
+import posixpath
+import tempfile
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+from pyarrow import fs
+
+from .errors import AnalysisError
+
+
+@dataclass(frozen=True)
+class Folder:
+    filesystem: fs.FileSystem
+    path: str
+    address: str
+    """As the user would write it."""
+
+    @classmethod
+    def at(cls, place: str | os.PathLike[str]) -> Self:
+        address = os.fspath(place)
+        if "://" not in address:
+            path = os.path.abspath(os.path.expanduser(address))
+            return cls(fs.LocalFileSystem(), path, path)
+        try:
+            filesystem, path = fs.FileSystem.from_uri(address)
+        except (pa.ArrowException, OSError) as error:
+            raise AnalysisError(f"Cannot open {address}: {error}") from None
+        return cls(filesystem, path.rstrip("/"), address)
+
+    def address_of(self, name: str) -> str:
+        base, mark, options = self.address.partition("?") if "://" in self.address else (self.address, "", "")
+        return posixpath.join(base, name) + mark + options
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.filesystem, f"{self.path}/{name}", self.address_of(name))
+
+    def holds(self, name: str) -> bool:
+        return self.filesystem.get_file_info(f"{self.path}/{name}").is_file
+
+    def read(self, name: str) -> bytes:
+        with self.filesystem.open_input_file(f"{self.path}/{name}") as file:
+            return file.read()
+
+    def write(self, name: str, content: bytes) -> None:
+        """Atomic, and on a local disk for the owner alone."""
+        path = f"{self.path}/{name}"
+        if not isinstance(self.filesystem, fs.LocalFileSystem):
+            with self.filesystem.open_output_stream(path, compression=None) as stream:
+                stream.write(content)
+            return
+        for folder in (self.path, os.path.dirname(path)):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=".writing-", delete=False) as file:
+            file.write(content)
+        os.replace(file.name, path)
+
+    def remove(self, name: str) -> None:
+        if self.holds(name):
+            self.filesystem.delete_file(f"{self.path}/{name}")

@@ -1,0 +1,134 @@
+"""Reading a run folder. Only JSON and Parquet are read, so nothing in the folder can run code."""
+
+import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .errors import AnalysisError
+from .folders import Folder
+
+FORMAT_VERSION = 1
+AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed")
+_KEY = ["subject_id", "prediction_time", "boolean_value"]
+
+
+class Run:
+    """A sweep's results. Get one from `load`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        if not (folder.holds("run.json") and folder.holds("results.parquet")):
+            raise AnalysisError(f"{folder.address} is not a run folder: it lacks run.json or results.parquet.")
+        try:
+            self.manifest: dict[str, Any] = json.loads(folder.read("run.json"))
+            version = self.manifest["format_version"]
+        except (ValueError, KeyError, TypeError):
+            raise AnalysisError(f"{folder.address_of('run.json')} is not a cachedsum manifest. Restore it.") from None
+        if version > FORMAT_VERSION:
+            raise AnalysisError(
+                f"{folder.address} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade cachedsum."
+            )
+        self.results: pd.DataFrame = self._frame("results.parquet").astype(dict.fromkeys(("N", "S", "seed"), "Int64"))
+        """One row per planned trial."""
+        self._held_out: dict[str, pd.DataFrame] = {}
+        self._probabilities: dict[str, np.ndarray] = {}
+        self.scorers: dict[Any, Any] = {}
+        """Where `comparison` keeps the scores that it has computed."""
+
+    @property
+    def name(self) -> str:
+        return self.manifest["sweep"]["name"]
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self.manifest["tasks"])
+
+    def __repr__(self) -> str:
+        done = (self.results.status == "done").sum()
+        return f"<Run {self.name!r}: {done} of {len(self.results)} trials done, tasks {self.tasks}>"
+
+    def task(self, name: str | None = None) -> str:
+        """The named task, or the only one."""
+        if name in self.tasks or (name is None and len(self.tasks) == 1):
+            return name or self.tasks[0]
+        raise AnalysisError(f"Give one of the run's tasks: {', '.join(self.tasks)}.")
+
+    def select(self, status: str | None = "done", **axes: Any) -> pd.DataFrame:
+        """The trials with these values, as in `run.select(arm="cached", N=[8, 16])`."""
+        chosen = np.ones(len(self.results), bool) if status is None else (self.results.status == status).to_numpy()
+        for axis, value in axes.items():
+            if axis not in AXES:
+                raise AnalysisError(f"There is no axis `{axis}`. The axes are {', '.join(AXES)}.")
+            chosen = chosen & self.results[axis].isin(value if pd.api.types.is_list_like(value) else [value]).to_numpy()
+        return self.results[chosen]
+
+    def predictions(self, trial_id: str) -> pd.DataFrame:
+        """A trial's held-out predictions. This is patient-level data."""
+        return self._frame(f"predictions/{trial_id}.parquet")
+
+    def history(self, trial_id: str) -> pd.DataFrame:
+        """A trial's training loss and tuning scores, by epoch."""
+        return pd.DataFrame(json.loads(self.folder.read(f"trials/{trial_id}/result.json"))["history"])
+
+    def held_out(self, task: str) -> pd.DataFrame:
+        """The held-out label rows with their `history_length`, in the order of every trial's predictions."""
+        if task not in self._held_out:
+            self._held_out[task] = self._frame(f"tasks/{self.manifest['tasks'][task]['fingerprint']}/held_out.parquet")
+        return self._held_out[task]
+
+    def probabilities(self, task: str, trial_ids: Iterable[str]) -> list[np.ndarray]:
+        trial_ids, rows = list(trial_ids), self.held_out(task)
+
+        def read(trial_id: str) -> np.ndarray:
+            name = f"predictions/{trial_id}.parquet"
+            table = self._table(name)
+            if not all(np.array_equal(table[column].to_numpy(), rows[column].to_numpy()) for column in _KEY):
+                raise AnalysisError(
+                    f"{self.folder.address_of(name)} does not hold its task's held-out rows. "
+                    "Delete it, and run the sweep again."
+                )
+            return table["predicted_boolean_probability"].to_numpy()
+
+        if unread := list(set(trial_ids) - self._probabilities.keys()):
+            with ThreadPoolExecutor(8) as pool:
+                self._probabilities |= zip(unread, pool.map(read, unread), strict=True)
+        return [self._probabilities[trial_id] for trial_id in trial_ids]
+
+    def _table(self, name: str) -> pa.Table:
+        try:
+            return pq.ParquetFile(pa.BufferReader(self.folder.read(name))).read(use_threads=False)
+        except (FileNotFoundError, pa.ArrowInvalid):
+            raise AnalysisError(
+                f"{self.folder.address_of(name)} is missing or damaged. Copy the whole run folder, "
+                "or delete the file and run the sweep again."
+            ) from None
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        return self._table(name).to_pandas()
+
+
+def load(source: Any) -> Run:
+    """The whole run, from its folder (a path or URI), or from a Ray Tune `ResultGrid` or `Result` of any part of it."""
+    if isinstance(source, Run):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return Run(Folder.at(source))
+    results = [source] if hasattr(source, "config") else list(source) if hasattr(source, "experiment_path") else []
+    for result in results:
+        # RUN/tune/<experiment>/<trial> is right even if the run has been moved since Tune wrote its config.
+        around = Path(result.path).parent.parent.parent
+        if around.is_absolute() and (around / "run.json").is_file():
+            return Run(Folder.at(around))
+        if result.config and "run_folder" in result.config:
+            return Run(Folder.at(result.config["run_folder"]))
+    raise AnalysisError(
+        f"Expected a run folder, or Tune's results of a cachedsum sweep, and got {type(source).__name__}."
+    )
