@@ -1,5 +1,6 @@
 """The report's prose: the answer in plain sentences, what is missing, and the methods."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -25,7 +26,7 @@ def answer(findings: Findings) -> list[str]:
     if gain.p_value.isna().all():
         return [f"This run cannot say whether summaries help. {gain.advice.iloc[0]}"]
     paragraphs = [_gain(gain, findings.margin), _design(findings), _oracle(findings), _certainty(findings, gain)]
-    return [paragraph for paragraph in paragraphs if paragraph]
+    return [re.sub(r"\b([NSp]) ([=<]) ", "\\1\u00a0\\2\u00a0", paragraph) for paragraph in paragraphs if paragraph]
 
 
 def _size(row: Any, sign: int = 1) -> str:
@@ -78,7 +79,7 @@ def _design(findings: Findings) -> str:
             row = decided.loc[decided.estimate.abs().idxmax()]
             sign = 1 if row.estimate > 0 else -1
             winner, loser = (value_name(axis, row[side]) for side in ("first", "second")[::sign])
-            sentences.append(f"Averaged over the grid, {winner} beats {loser} by {_size(row, sign)}.")
+            sentences.append(f"Over the whole grid, {winner} beats {loser}: {_size(row, sign)}.")
         elif (rows.verdict == "equivalent").all():
             sentences.append(
                 f"The choice of {AXIS_NAMES[axis].lower()} changes AUROC by less than {findings.margin:g}."
@@ -167,7 +168,8 @@ def methods(run: Run, margin: float) -> str:
         f"{training['patience']}); the best epoch was scored once on the held-out split.",
         "Subjects were split before any fitting, and configurations were chosen on the tuning split alone.",
         "Differences in AUROC were tested with a paired t-test whose variance covers the sampling of held-out subjects "
-        "(DeLong's method, clustered by subject) and the training seeds, with Satterthwaite's degrees of freedom.",
+        "(DeLong's method, clustered by subject) and the training seeds (as readers in the Obuchowski-Rockette model); "
+        "its degrees of freedom are the variance-weighted harmonic mean of those of the two sources.",
         "P-values are two-sided and Holm-adjusted within each family of comparisons; 95% intervals are not adjusted.",
         f"Two arms were called equivalent if the interval lay within \N{PLUS-MINUS SIGN}{margin:g}.",
     ]

@@ -91,6 +91,13 @@ class Findings:
         )
 
     @cached_property
+    def average_gain(self) -> pd.DataFrame:
+        """All cached configurations together against the baseline, by N. No choice enters it."""
+        values = self.values("N") if self.varied else ()
+        questions = (Question({"arm": "cached", "N": n}, {"arm": "baseline"}, {"N": n}) for n in values)
+        return self._family("average gain by N", questions)
+
+    @cached_property
     def design(self) -> pd.DataFrame:
         """Every two values of each design axis, averaged over all else."""
         return self._family("design choices", (own for axis in self.varied for own in self._contrasts(axis, {})))
@@ -143,7 +150,7 @@ class Findings:
         return self._family("gain by history length", questions)
 
     def comparisons(self) -> pd.DataFrame:
-        families = [self.gain, self.design, self.design_by_n, self.oracle, self.by_history]
+        families = [self.gain, self.average_gain, self.design, self.design_by_n, self.oracle, self.by_history]
         frame = pd.concat([family for family in families if len(family)] or [_NO_COMPARISONS], ignore_index=True)
         return frame.astype({axis: "Int64" for axis in ("N", "S") if axis in frame})
 

@@ -1,9 +1,9 @@
 """The paired test, on plain arrays. It covers two sources of chance: the held-out subjects and the training seeds.
 
 Every seed is scored on the same subjects, so the two are crossed, as readers and cases are in a multi-reader study.
-The variance of the mean difference is
+As in Obuchowski and Rockette's analysis of such studies, the variance of the mean difference is
 
-    subject variance + max(variance between seeds - the part of it that subjects alone explain, 0) / seeds
+    the covariance that sharing subjects gives two seeds' differences + the variance between seeds / seeds
 
 and docs/statistics.md gives the reasons and the simulation that checks it.
 """
@@ -38,14 +38,13 @@ class PairedTest:
         seeds, mean_influence = len(differences), influence.mean(axis=0)
         crossed = float(np.square(influence - mean_influence).sum() / max(seeds - 1, 1))
         between = float(differences.var(ddof=1)) if seeds > 1 else 0.0
-        shared = float(mean_influence @ mean_influence) - crossed / seeds
-        return cls(
-            float(differences.mean()), seeds, shared, crossed, max(between - crossed, 0), rarer_class_subjects - 1
-        )
+        shared = max(float(mean_influence @ mean_influence) - crossed / seeds, 0)
+        parts = min(between, crossed), max(between - crossed, 0)
+        return cls(float(differences.mean()), seeds, shared, *parts, rarer_class_subjects - 1)
 
     @property
     def standard_error(self) -> float:
-        return max(self.shared_variance + (self.crossed_variance + self.seed_variance) / self.seeds, 0) ** 0.5
+        return (self.shared_variance + (self.crossed_variance + self.seed_variance) / self.seeds) ** 0.5
 
     @property
     def declines(self) -> bool:
@@ -54,13 +53,15 @@ class PairedTest:
 
     @property
     def df(self) -> float:
-        """Satterthwaite's degrees of freedom."""
-        variance = self.standard_error**2
-        if not variance or self.seeds == 1:
+        """The harmonic mean of the seeds' and the subjects' degrees of freedom, weighted by share of the variance.
+
+        Satterthwaite squares the shares, which with three seeds gives up to 8% false positives. Two seeds say so
+        little about their own variance that their share is raised further.
+        """
+        if not self.standard_error or self.seeds == 1:
             return self.subject_df
-        of_seeds = self.seed_variance / self.seeds
-        of_subjects = variance - of_seeds
-        return variance**2 / (of_seeds**2 / (self.seeds - 1) + of_subjects**2 / self.subject_df)
+        share = max(1 - self.shared_variance / self.standard_error**2, 0) ** (0.5 if self.seeds == 2 else 1)
+        return 1 / (share / (self.seeds - 1) + (1 - share) / self.subject_df)
 
     @property
     def p_value(self) -> float:
@@ -78,7 +79,7 @@ class PairedTest:
         return replace(
             self,
             seeds=seeds,
-            shared_variance=max(self.shared_variance, 0) / subject_factor,
+            shared_variance=self.shared_variance / subject_factor,
             crossed_variance=self.crossed_variance / subject_factor,
             subject_df=self.subject_df * subject_factor,
         )

@@ -16,8 +16,8 @@ from .comparison import MARGIN
 from .findings import Findings
 from .folders import Folder
 from .run import Run, load
-from .tabular import to_csv
 from .tables import TABLES
+from .tabular import to_csv
 
 _HERE = Path(__file__).parent
 _RECORD = ".written.json"
@@ -35,6 +35,7 @@ _SECTIONS = {
         ("figure", "size", "Figure 3"),
         ("table", "design", "Table 1"),
         ("table", "design_by_n", ""),
+        ("table", "average_gain", ""),
         ("table", "configurations", ""),
     ],
     "How close to the oracle?": [("table", "gap_closed", ""), ("table", "oracle", "")],

@@ -46,6 +46,15 @@ def gain(findings: Findings) -> Table | None:
     return Table("Gain over the baseline by N", caption, rows, columns | _TEST)
 
 
+def average_gain(findings: Findings) -> Table | None:
+    rows = findings.average_gain
+    if rows.empty:
+        return None
+    columns = {"N": "{N:d}", "Configurations": "{cells:d}", "Baseline": "{auroc_b:.3f}", "Cached": "{auroc_a:.3f}"}
+    caption = f"No configuration is chosen here, so poor ones count too. {_family_note(rows)}"
+    return Table("Gain averaged over all cached configurations", caption, rows, columns | _TEST)
+
+
 def _named_contrasts(rows: pd.DataFrame) -> pd.DataFrame:
     names = [
         f"{value_name(row.axis, row.first)} against {value_name(row.axis, row.second)}" for row in rows.itertuples()
@@ -195,8 +204,11 @@ def paper_protocol(findings: Findings) -> Table | None:
     if len(findings.design):
         parts.append(_named_contrasts(findings.design))
     if len(findings.gain):
-        names = [f"{row.summarizer} against baseline, N = {row.N}" for row in findings.gain.itertuples()]
+        names = [f"best of {row.summarizer} against baseline, N = {row.N}" for row in findings.gain.itertuples()]
         parts.append(findings.gain.assign(comparison=names))
+    if len(findings.average_gain):
+        names = [f"all cached against baseline, N = {n}" for n in findings.average_gain.N]
+        parts.append(findings.average_gain.assign(comparison=names))
     if not parts:
         return None
     columns = {"Comparison": "{comparison}", "Pairs": "{pairs:d}", "Wilcoxon p": "{wilcoxon_p:.2g}"}
@@ -263,7 +275,7 @@ def missing(findings: Findings) -> Table | None:
 TABLES: dict[str, Callable[[Findings], Table | None]] = {
     build.__name__: build
     for build in (
-        *(gain, design, design_by_n, configurations, oracle, gap_closed, metrics, history),
+        *(gain, average_gain, design, design_by_n, configurations, oracle, gap_closed, metrics, history),
         *(paper_protocol, resources, memory, encoding, cohort, missing),
     )
 }

@@ -16,7 +16,7 @@ def value_name(axis: str, value: Any) -> str:
 
 def configuration_name(configuration: Mapping[str, Any]) -> str:
     integration, source = (value_name(axis, configuration[axis]) for axis in ("integration", "source"))
-    return f"{configuration['summarizer']}, {integration}, {source}, S={configuration['S']}"
+    return f"{configuration['summarizer']} summary, {integration}, {source}, S={configuration['S']}"
 
 
 def p_text(p: float) -> str:

@@ -1,6 +1,6 @@
 """Does the paired test hold its 5% level? Simulated studies, beside the paper's pooled Wilcoxon test.
 
-    python benchmarks/significance.py [--studies 2000]
+    python -m benchmarks.significance [--studies 2000]
 
 A study scores two arms on one held-out set. A score is the label times a separation, plus noise of unit variance that
 has parts for the subject (shared by both arms), for the arm and subject (shared by its seeds and cells), and for the

@@ -46,8 +46,13 @@ def show_plan(plan: dict[str, Any]) -> None:
     for task, about in plan["tasks"].items():
         say(f"Task {task}: {about['events']:,} events of {about['codes']:,} codes before the prediction times.")
         rows = [
-            [name, own["subjects"], own["labels"], f"{own['positives'] / own['labels']:.1%}"]
-            + [" / ".join(f"{length:,.0f}" for length in own["history_quartiles"])]
+            [
+                name,
+                own["subjects"],
+                own["labels"],
+                f"{own['positives'] / own['labels']:.1%}",
+                " / ".join(f"{length:,.0f}" for length in own["history_quartiles"]),
+            ]
             for name, own in about["splits"].items()
         ]
         table(["Split", "Subjects", "Labels", "Positive", "History length, quartiles"], rows)

@@ -74,7 +74,8 @@ def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -
     # A submitted job has its own runtime environment, and Ray refuses a variable that both of them set.
     inherited = {name: value for name, value in _WORKER_ENVIRONMENT.items() if name not in os.environ}
     # Ray's C++ core prints an error about constructor arguments for every Ray Data actor pool, and means no harm.
-    with environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}):
+    # Told to be quiet, it prints that it has been told.
+    with environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}), _without_stderr():
         ray.init(
             address,
             runtime_env={"env_vars": inherited | dict(worker_environment)},
@@ -82,6 +83,16 @@ def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -
             log_to_driver=False,
             **options,
         )
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
 
 
 def _join(address: str, stack: ExitStack) -> None:
@@ -123,7 +134,7 @@ def _quiet() -> Iterator[None]:
         return not record.name.startswith("ray")
 
     import ray.data
-    import ray.tune  # noqa: F401
+    import ray.tune
 
     loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.tune", "ray.train")]
     handlers = [handler for logger in loggers for handler in logger.handlers if not hasattr(handler, "baseFilename")]

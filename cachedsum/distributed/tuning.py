@@ -119,7 +119,7 @@ class _Monitor(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
         error = trial.get_pickled_error()
         if isinstance(error, ray.exceptions.RayTaskError):
-            message = f"{type(error.cause).__name__}: {str(error.cause):.300} (traceback: tune/*/{trial}_*/error.txt)"
+            message = f"{type(error.cause).__name__}: {error.cause!s:.300} (traceback: tune/*/{trial}_*/error.txt)"
         else:
             message = stages.lost_worker(error)
         self._finish(trial.config["trial_id"], {"status": "failed", "error": message})

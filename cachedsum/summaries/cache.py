@@ -90,7 +90,7 @@ class SummaryCache:
     def write(self, keys: np.ndarray, vectors: np.ndarray) -> None:
         if not np.isfinite(vectors).all():
             raise CachedsumError(
-                f"{self.model.name} gave a summary that is not finite in {self.model.precision}, and it was not cached. "
+                f"{self.model.name} gave a summary that is not finite in {self.model.precision}; it was not cached. "
                 "Check the model's weights, or pass --set resources.precision=float32."
             )
         self.shard_for(keys).write_table(

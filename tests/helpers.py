@@ -1,0 +1,127 @@
+"""Small data sets, and ways to run the product on them."""
+
+import os
+import subprocess
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from cachedsum.data import synthetic
+from cachedsum.data.cohort import TaskData
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.excerpt import Depth
+from cachedsum.data.labels import read_labels
+from cachedsum.data.meds import Dataset
+from cachedsum.data.prepared import PreparedTask, prepare_shard
+from cachedsum.data.splits import find_splits
+from cachedsum.storage import Location
+
+SMALL_MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
+SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"
+CACHEDSUM = str(Path(sys.executable).with_name("cachedsum"))
+FIRST_SUBJECT = 7_654_300
+EVENTS = pa.schema(
+    {"subject_id": pa.int64(), "time": pa.timestamp("us"), "code": pa.string(), "numeric_value": pa.float32()}
+)
+LABELS = pa.schema({"subject_id": pa.int64(), "prediction_time": pa.timestamp("us"), "boolean_value": pa.bool_()})
+
+
+def at(minute):
+    return None if minute is None else datetime(2100, 1, 1) + timedelta(minutes=int(minute))
+
+
+def write(path, table):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
+def table_of(rows, schema):
+    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
+
+
+def random_records(seed, subjects=15):
+    """Events and labels with static rows, ties, empty histories, several labels, and cutoffs on an event's time."""
+    random = np.random.default_rng(seed)
+    events, labels = [], []
+    for subject in range(FIRST_SUBJECT, FIRST_SUBJECT + subjects):
+        minutes = [None] * random.integers(3) + sorted(random.integers(5, 30, random.integers(1, 40)))
+        for minute in minutes:
+            value = random.choice([None, np.inf, *random.normal(50, 10, 6).round(1)])
+            events.append((subject, at(minute), f"CODE//{random.integers(3 + subject % 9)}", value))
+        cutoffs = random.choice(32, random.integers(1, 4), replace=False)
+        labels += [(subject, at(minute), bool((subject // 3 + number) % 2)) for number, minute in enumerate(cutoffs)]
+    return events, labels
+
+
+def split_of(subject):
+    return ("train", "tuning", "held_out")[subject % 3]
+
+
+def write_meds(root, events, labels, shards=1, splits=True):
+    for shard in range(shards):
+        write(root / f"data/{shard}.parquet", table_of([row for row in events if row[0] % shards == shard], EVENTS))
+    write(root / "labels/0.parquet", table_of(labels, LABELS))
+    if splits:
+        subjects = sorted({row[0] for row in events})
+        table = pa.table({"subject_id": subjects, "split": list(map(split_of, subjects))})
+        write(root / "metadata/subject_splits.parquet", table)
+    return root
+
+
+def prepared_task(root, cache, labels=None, depth=(512, 768), splits=None):
+    dataset = Dataset.open(Location.parse(root))
+    rows = read_labels("task", Location.parse(labels or root / "labels"))
+    found = find_splits(dataset, splits and Location.parse(splits))
+    return PreparedTask("task", dataset, rows, found, Depth(*depth), Location.parse(cache))
+
+
+def prepare(root, cache, **options):
+    """What the Ray Data stage does, in this process."""
+    task = prepared_task(root, cache, **options)
+    for shard in task.missing_shards():
+        prepare_shard([task], shard)
+    cohort = task.load_cohort()
+    return TaskData(cohort, task.load_events(cohort), Glossary.load(task.dataset, []).describe(cohort.codes).texts)
+
+
+def small_sweep(home, **changes):
+    """12 quick trials on 400 synthetic subjects."""
+    if not (home / "meds").exists():
+        synthetic.write_synthetic_cohort(Location.parse(home / "meds"), 400)
+    sweep = {
+        "name": "small",
+        "data": "meds",
+        "tasks": {"outcome": "meds/labels/deterioration"},
+        "cache": "cache",
+        "summarizers": {"pooled": {"kind": "pooled", "model": SMALL_MODERNBERT}},
+        "grid": {
+            "N": [4],
+            "S": [24],
+            "integration": ["film", "token"],
+            "source": ["recent", "distant"],
+            "seed": [0, 1],
+        },
+        "oracle": {"S": [24]},
+        "model": {"width": 16},
+        "training": {"learning_rate": 0.01, "batch_size": 32, "max_epochs": 8},
+    }
+    (home / "sweep.yaml").write_text(yaml.safe_dump(sweep | changes))
+    return home / "sweep.yaml"
+
+
+def cachedsum_cli(*arguments, cwd=None, env=None):
+    command = [CACHEDSUM, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=600)
+
+
+def predictions(run):
+    """Each finished trial's held-out probabilities."""
+    results = pd.read_parquet(Path(run) / "results.parquet").query("status == 'done'")
+    files = {trial: Path(run) / f"predictions/{trial}.parquet" for trial in results.trial_id}
+    return {trial: pd.read_parquet(file).predicted_boolean_probability.tolist() for trial, file in files.items()}

@@ -1,0 +1,186 @@
+"""`analysis` on run folders with simulated predictions, whose true effects are known."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import analysis
+from analysis.answer import answer
+from analysis.tabular import Table
+from benchmarks.simulated_run import FIRST_SUBJECT, write_simulated_run
+from tests.helpers import cachedsum_cli
+
+SMALL = {"grid.N": [8, 256], "grid.S": [256]}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return analysis.load(write_simulated_run(tmp_path_factory.mktemp("run"), 3_000, {"grid.N": [8, 16, 256]}))
+
+
+def page(run, **options):
+    with open(analysis.write_report(run, **options), encoding="utf-8") as file:
+        return file.read().replace("\N{NO-BREAK SPACE}", " ")
+
+
+def test_any_two_arms_are_paired_on_what_they_share(run):
+    result = analysis.compare(run, {"integration": "film", "N": [8, 16]}, {"integration": "token"})
+    film, token = (run.select(integration=own, N=[8, 16]).auroc.to_numpy() for own in ("film", "token"))
+    assert (result.cells, len(result.differences), result.verdict) == (12, 36, "better")
+    assert (result.auroc_a, result.auroc_b) == pytest.approx((film.mean(), token.mean()))
+
+    protocol = result.paper_protocol(family_size=2)
+    assert protocol["wilcoxon_p"] == pytest.approx(stats.wilcoxon(film, token).pvalue)
+    assert protocol["bonferroni_p"] == 2 * protocol["wilcoxon_p"]
+    assert protocol["cohens_d"] == pytest.approx(stats.ttest_rel(film, token).statistic / 6)
+    assert protocol["normal_ci_high"] == pytest.approx(result.estimate + 1.96 * stats.sem(film - token))
+
+    across_n = analysis.compare(run, {"arm": "baseline", "N": 8}, {"arm": "baseline", "N": 256})
+    assert across_n.verdict == "worse" and across_n.paper_protocol()["wilcoxon_smallest_p"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("a", "message"), [({"n": 8}, "no axis `n`"), ({"N": 9}, "No finished trials"), ({"seed": 1}, "same seed")]
+)
+def test_a_question_without_an_answer_is_explained(run, a, message):
+    with pytest.raises(analysis.AnalysisError, match=message):
+        analysis.compare(run, a, {"arm": "baseline", "seed": 0})
+
+
+def test_the_planted_effects_are_found(run):
+    findings = analysis.Findings(run)
+    assert findings.gain.verdict.tolist() == ["better", "better", "equivalent"]
+    assert findings.design.groupby("axis").verdict.agg(set).to_dict() == {
+        "S": {"equivalent"},
+        "integration": {"better"},
+        "source": {"better"},
+    }
+    closed = findings.gap_closed.iloc[0]
+    assert closed.ci_low < 0.9 < closed.ci_high < 1.05
+    assert answer(findings)[0].replace("\N{NO-BREAK SPACE}", " ").startswith("Summaries help up to N = 16.")
+
+
+def test_best_is_chosen_on_tuning_alone(run):
+    changed = analysis.load(run.folder.path)
+    poor = changed.select(integration="token", source="distant", S=512).index
+    changed.results.loc[poor, "tuning_auroc"] = 0.99
+    assert analysis.Findings(changed).gain.a[0] == "cached, paper, N=8, S=512, token, distant"
+
+
+def test_the_report_has_every_exhibit_and_no_patient(run, tmp_path):
+    text = page(run, out=tmp_path)
+    assert all(
+        f"paper's {part}." in text
+        for part in [*(f"Figure {n}" for n in range(2, 6)), *(f"Table {n}" for n in range(1, 9))]
+    )
+    assert len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 7
+    assert {file.stem for file in tmp_path.glob("tables/*.csv")} == {
+        file.stem for file in tmp_path.glob("tables/*.tex")
+    }
+    comparisons = pd.read_csv(tmp_path / "comparisons.csv")
+    assert comparisons.estimate.between(comparisons.ci_low, comparisons.ci_high).all()
+    assert (comparisons.p_adjusted >= comparisons.p_value).all()
+    subjects = set(run.held_out(run.task()).subject_id.astype(str))
+    for file in [*tmp_path.rglob("*.csv"), *tmp_path.rglob("*.tex")]:
+        assert not subjects & set(file.read_text().replace(",", " ").split())
+    assert f">{str(FIRST_SUBJECT)[:4]}" not in text and "http" not in text.replace("http-equiv", "").split("base64")[0]
+
+
+def test_a_report_is_rewritten_only_when_something_changed(tmp_path):
+    index = tmp_path / "report/index.html"
+    analysis.write_report(write_simulated_run(tmp_path, overrides=SMALL))
+    written = index.stat().st_mtime_ns
+    assert analysis.write_report(tmp_path) == str(index) and index.stat().st_mtime_ns == written
+    analysis.write_report(write_simulated_run(tmp_path, overrides=SMALL | {"grid.source": "recent"}))
+    assert index.stat().st_mtime_ns != written and not (tmp_path / "report/figures/source.pdf").exists()
+
+
+def test_an_incomplete_run_says_so_and_uses_complete_pairs(tmp_path):
+    def status(trial):
+        if trial.arm == "baseline" and trial.seed == 2:
+            return "pending"
+        return "failed" if trial.integration == "token" and trial.N == 8 else "done"
+
+    run = analysis.load(write_simulated_run(tmp_path, overrides=SMALL, status=status))
+    text = page(run)
+    assert text.index("of 36 trials, 6 failed and 2 have not finished") < text.index("Summaries help")
+    assert analysis.table(run, "missing").frame.set_index("arm").failed["cached, paper, token"] == 6
+    assert analysis.Findings(run).gain.pairs.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"status": lambda trial: "pending"}, "No cached trial and its baseline have both finished"),
+        ({"status": lambda trial: "done" if trial.arm == "cached" else "failed"}, "No cached trial and its baseline"),
+        ({"prevalence": 0.0}, "the rarer class has 0 held-out subjects"),
+        ({"rows": 12}, "This run cannot say whether summaries help"),
+        ({"overrides": SMALL | {"grid.seed": 0}}, "leave out how much results vary between training runs"),
+        ({"overrides": SMALL | {"summarizers": {}}}, "The sweep has no summarizer"),
+        ({"overrides": {"grid": {"N": 8}, "oracle": None}}, "the one configuration that was tried"),
+    ],
+)
+def test_thin_runs_still_get_an_honest_report(tmp_path, options, expected):
+    run = write_simulated_run(tmp_path, **{"overrides": SMALL} | options)
+    assert expected in page(run)
+    assert analysis.overview(run).N[0] == "8"
+
+
+def test_several_tasks_and_hostile_names_stay_text(tmp_path):
+    names = ["<script>alert(1)</script>", "=HYPERLINK(1)", "../$\\bad{_}%$"]
+    summarizers = {name: {"kind": "text", "model": "m"} for name in names[1:]}
+    overrides = {
+        "name": names[0],
+        "tasks": {names[0]: "a", names[2]: "b"},
+        "summarizers": summarizers,
+        "grid": {"N": 8},
+    }
+    text = page(write_simulated_run(tmp_path, overrides=overrides))
+    assert "<script>" not in text and "&lt;script&gt;" in text
+    assert len(list(tmp_path.glob("report/figures/*gain.pdf"))) == 2
+    assert "'=HYPERLINK(1)" in pd.read_csv(tmp_path / "report/comparisons.csv").summarizer.tolist()
+    latex = Table("t", "c", pd.DataFrame({"name": names[2:]}), {"Name": "{name}"}).to_latex()
+    assert r"../\$\textbackslash{}bad\{\_\}\%\$ \\" in latex
+    with pytest.raises(analysis.AnalysisError, match="Name one task"):
+        analysis.compare(tmp_path, {"arm": "cached"}, {"arm": "baseline"})
+
+
+def test_calibration_bins_average_to_the_prevalence(run):
+    from analysis.calibration import calibration
+
+    points = calibration(analysis.Findings(run)).query("arm == 'baseline'")
+    assert points.observed.mean() == pytest.approx(run.held_out(run.task()).boolean_value.mean())
+    assert np.all(np.diff(points.predicted) > 0)
+    assert analysis.figure(run, "calibration")._repr_png_().startswith(b"\x89PNG")
+
+
+def test_analysis_needs_neither_cachedsum_nor_torch_nor_ray(run, tmp_path):
+    script = (
+        "import sys; sys.modules.update(cachedsum=None, torch=None, ray=None)\n"
+        f"import analysis; print(analysis.write_report({'file://' + run.folder.path!r}, {str(tmp_path)!r}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(tmp_path / "index.html")
+
+
+def test_report_works_beside_the_users_own_analysis_py(tmp_path):
+    write_simulated_run(tmp_path / "run", overrides={"grid": {"N": 8}})
+    (tmp_path / "analysis.py").write_text("import cachedsum\nif __name__ == '__main__': print(cachedsum.report('run'))")
+    for command in (["-m", "cachedsum", "report", "run"], ["analysis.py"]):
+        assert subprocess.check_output([sys.executable, *command], cwd=tmp_path, text=True).endswith("index.html\n")
+    assert cachedsum_cli("report", "run", cwd=tmp_path).returncode == 0
+
+
+def test_a_newer_or_broken_folder_is_refused(run, tmp_path):
+    copy = shutil.copytree(run.folder.path, tmp_path / "copy")
+    next((copy / "predictions").iterdir()).write_text("cut short")
+    with pytest.raises(analysis.AnalysisError, match="missing or damaged"):
+        analysis.comparisons(copy)
+    (copy / "run.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(analysis.AnalysisError, match="Upgrade"):
+        analysis.load(copy)

@@ -1,0 +1,91 @@
+"""Our outputs in the programs that people open them with."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import pandas as pd
+import pytest
+
+import analysis
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("needs Chromium on the PATH")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    offline.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=offline)
+
+
+def test_the_report_opens_offline_and_alone(finished, browser, tmp_path):
+    shutil.copy(finished["run"] / "report/index.html", tmp_path)
+    page, problems = browser.new_page(viewport={"width": 400, "height": 800}), []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+    page.goto((tmp_path / "index.html").as_uri())
+    assert "held-out AUROC goes from" in page.inner_text(".answer")
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    assert len(widths) >= 5 and min(widths) > 500 and not problems
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+@pytest.fixture
+def tensorboard(finished):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # The fast loader asks cloud metadata addresses for credentials.
+    options = ["--logdir", finished["run"], "--host", "127.0.0.1", "--port", str(port), "--load_fast=false"]
+    with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *options]) as server:
+        try:
+            for _ in range(120):
+                try:
+                    with urllib.request.urlopen(f"http://127.0.0.1:{port}/data/plugin/scalars/tags") as response:
+                        if len(json.load(response)) == 12:
+                            break
+                except OSError:
+                    pass
+                time.sleep(0.5)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def test_tensorboard_shows_curves_and_a_full_hparams_table(tensorboard, browser):
+    page = browser.new_page(viewport={"width": 2200, "height": 1000})
+    page.goto(f"{tensorboard}/#scalars")
+    for text in ("outcome_cached_pooled_N4_S24_film_recent_seed0", "tuning"):
+        page.locator("tf-scalar-dashboard").get_by_text(text).first.wait_for()
+    page.goto(f"{tensorboard}/#hparams")
+    rows = page.locator("tf-hparams-table-view tbody tr")
+    rows.nth(11).wait_for()
+    headings = page.locator("tf-hparams-table-view th").all_inner_texts()
+    assert {"arm", "N", "S", "integration", "source"} <= {heading.strip() for heading in headings}
+    assert any("held_out/auroc" in heading for heading in headings)
+    assert rows.count() == 12
+    assert all(cell.strip() for row in rows.all() for cell in row.locator("td").all_inner_texts()[2:])
+
+
+def test_meds_evaluation_agrees(finished, tmp_path):
+    evaluator = os.environ.get("MEDS_EVALUATION_CLI") or shutil.which("meds-evaluation-cli")
+    if not evaluator:
+        pytest.skip("needs meds-evaluation-cli on the PATH, or in MEDS_EVALUATION_CLI")
+    trial = pd.read_parquet(finished["run"] / "results.parquet").iloc[0]
+    file = finished["run"] / f"predictions/{trial.trial_id}.parquet"
+    subprocess.run(
+        [evaluator, f"predictions_path={file}", f"output_file={tmp_path}/out.json"], check=True, cwd=tmp_path
+    )
+    theirs = json.loads((tmp_path / "out.json").read_text())["samples_equally_weighted"]
+    ours = {"roc_auc_score": trial.auroc, "average_precision_score": trial.auprc, "binary_accuracy": trial.accuracy}
+    ours["brier_score"] = analysis.calibration.brier_scores(analysis.Findings(finished["run"]), [trial.trial_id])[0]
+    assert {name: theirs[name] for name in ours} == pytest.approx(ours, abs=1e-6)
