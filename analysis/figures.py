@@ -22,7 +22,7 @@ from .wording import configuration_name, value_name
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
 _COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "oD^vP"
-_ARM_STYLES = {
+_ARM_STYLES: dict[str, dict[str, Any]] = {
     "baseline": {"color": "#666666", "marker": "s"},
     "cached": {"color": _COLOURS[0], "marker": "o"},
     "oracle": {"color": "#D55E00", "marker": "^"},

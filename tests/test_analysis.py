@@ -162,8 +162,8 @@ def test_calibration_bins_average_to_the_prevalence(run):
 
 def test_analysis_needs_neither_cachedsum_nor_torch_nor_ray(run, tmp_path):
     script = (
-        "import sys; sys.modules.update(cachedsum=None, torch=None, ray=None)\n"
-        f"import analysis; print(analysis.write_report({'file://' + run.folder.path!r}, {str(tmp_path)!r}))"
+        f"import sys, analysis; print(analysis.write_report({'file://' + run.folder.path!r}, {str(tmp_path)!r}))\n"
+        "assert not {'cachedsum', 'torch', 'ray'} & set(sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(tmp_path / "index.html")
 

@@ -66,7 +66,8 @@ def test_long_text_is_split_between_events_and_never_dropped(name):
     phrases = [f"event number {number} was here" for number in range(50)]
     pieces = Splitter(tokenizer, 40).split([phrases])[0]
     assert all(30 < len(piece) <= 40 for piece in pieces[:-1])
-    assert "; ".join(tokenizer.batch_decode(pieces, skip_special_tokens=True)) == "; ".join(phrases)
+    decoded = "; ".join(tokenizer.batch_decode(pieces, skip_special_tokens=True))
+    assert decoded.replace(" ;", ";") == "; ".join(phrases)  # BERT decodes punctuation as a word of its own
 
     pieces = Splitter(tokenizer, 40).split([[" ".join(phrases)]])[0]
     assert max(map(len, pieces)) <= 40

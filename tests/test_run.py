@@ -64,7 +64,8 @@ def test_actors_are_reused(finished):
 
 
 def test_a_finished_sweep_runs_again_without_ray_or_torch(finished):
-    script = "import sys, cachedsum; cachedsum.run('sweep.yaml', 'run'); print({'ray', 'torch', 'matplotlib'} & set(sys.modules))"
+    script = "import sys, cachedsum; cachedsum.run('sweep.yaml', 'run')\n"
+    script += "print({'ray', 'torch', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=finished["home"], text=True) == "set()\n"
 
 
@@ -126,18 +127,27 @@ def test_plan_and_encode_share_the_cache_across_sweeps(home):
     assert "granite" in listing and SMALL_BERT not in listing
 
 
+def test_workers_of_a_private_ray_see_the_users_home():
+    import ray
+
+    from cachedsum.distributed.session import ray_session
+
+    with ray_session():
+        assert ray.get(ray.remote(lambda: os.path.expanduser("~")).remote()) == os.environ["HOME"]
+        assert "working_dir" not in ray.get_runtime_context().runtime_env
+
+
 def test_private_ray_stays_on_loopback_and_is_gone_after_ctrl_c(home):
     command = [CACHEDSUM, "run", "sweep.yaml", "--out", "run", "--set", f"grid.seed={list(range(40))}"]
     with subprocess.Popen(command, cwd=home, stderr=subprocess.PIPE, text=True) as driver:
         while len(list(home.glob("run/trials/*/result.json"))) < 14 and driver.poll() is None:
             time.sleep(0.2)
         family = psutil.Process(driver.pid).children(recursive=True)
-        addresses, homes = set(), set()
+        addresses = set()
         for process in family:
             try:
                 ends = [end for own in process.net_connections() for end in (own.laddr, own.raddr) if end]
                 addresses |= {end.ip.removeprefix("::ffff:") for end in ends}
-                homes.add(process.environ().get("HOME"))
             except psutil.NoSuchProcess:
                 continue
         second = cachedsum_cli(*command[1:], cwd=home)

@@ -63,7 +63,7 @@ class PreparedTask:
             file.write_arrays(asdict(cohort) | {"codes": pack_texts(cohort.codes)})
             return cohort
         arrays: dict[str, Any] = file.read_arrays()
-        return Cohort(**arrays | {"codes": unpack_texts(arrays["codes"]), "fingerprint": str(arrays["fingerprint"])})
+        return Cohort(str(arrays.pop("fingerprint")), unpack_texts(arrays.pop("codes")), **arrays)
 
     def load_events(self, cohort: Cohort) -> Events:
         total = int(cohort.end.max())

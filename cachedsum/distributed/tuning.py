@@ -166,7 +166,7 @@ def run_trials(
     )
     trainable = tune.with_resources(
         tune.with_parameters(_trainable, shared=shared),
-        lambda config: {"cpu": cpus, "gpu": shares[config["trial_id"]] if on_gpu else 0},
+        lambda config: tune.PlacementGroupFactory([{"CPU": cpus, "GPU": shares[config["trial_id"]] if on_gpu else 0}]),
     )
     common = sweep.training.model_dump() | sweep.model.model_dump() | {"run_folder": str(folder.root)}
     configs = [{"trial_id": trial.trial_id, **trial.axes(), **common} for trial in trials]

@@ -124,7 +124,7 @@ class Network(nn.Module):
             summary, present = _summary_of(batch)
             # A row that has a summary has a full tail, so its oldest event is the last.
             events[:, -1] = torch.where(present, self.summary_token(summary), events[:, -1])
-        events = events + _positions(*events.shape[1:], device=events.device)
+        events = events + _positions(events.shape[1], events.shape[2], events.device)
         return torch.cat([self.class_token.expand(len(events), 1, -1), events], dim=1)
 
 

@@ -72,7 +72,7 @@ def plan_trials(sweep: Sweep, fingerprints: Mapping[str, str], summaries: Mappin
 def _cells(sweep: Sweep) -> Iterator[dict[str, Any]]:
     grid = sweep.grid
     yield from ({"arm": "baseline", "N": n} for n in grid.N)
-    axes = {"summarizer": list(sweep.summarizers), "N": grid.N, "S": grid.S, "source": grid.source}
+    axes: dict[str, Any] = {"summarizer": list(sweep.summarizers), "N": grid.N, "S": grid.S, "source": grid.source}
     for *values, integration in itertools.product(*axes.values(), grid.integration):
         yield {"arm": "cached", "integration": integration, **dict(zip(axes, values, strict=True))}
     yield from ({"arm": "oracle", "N": n, "S": s} for n, s in sweep.oracle_cells)
