@@ -6,6 +6,7 @@ from torch import nn
 from torch.func import functional_call
 
 from cachedsum.config import Architecture
+from cachedsum.matmul import Linear
 from cachedsum.model.network import Batch, Network
 
 ARMS = [None, "film", "token"]
@@ -70,3 +71,13 @@ def test_arms_start_from_the_baselines_weights(integration):
     unchanged = slice(None) if integration == "film" else ~batch.has_summary  # FiLM starts as the identity
     assert torch.equal(baseline(batch)[unchanged], cached(batch)[unchanged])
     assert not torch.equal(baseline.class_token, network_for(None, seed=1).class_token)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "bias"), [(128, 512, True), (512, 128, True), (128, 128, False)])
+def test_the_fast_linear_layer_equals_pytorchs(inputs, outputs, bias):
+    torch.manual_seed(0)
+    layer, rows = Linear(inputs, outputs, bias), torch.randn(inputs, 33, 20).permute(2, 1, 0).requires_grad_()
+    results = layer(rows), nn.Linear.forward(layer, rows)
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(result.sin().sum(), [rows, *layer.parameters()]) for result in results]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cachedsum.config import Architecture, Integration
+from cachedsum.matmul import Linear
 
 EVENT_FEATURES = 3
 """Scaled time since the previous event, scaled value (0 if there is none), and whether there is a value."""
@@ -40,13 +41,13 @@ class Layer(nn.Module):
         super().__init__()
         width, self.heads = settings.width, settings.heads
         self.attention_norm = nn.LayerNorm(width)
-        self.query = nn.Linear(width, width)
-        self.key = nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width)
-        self.attention_out = nn.Linear(width, width)
+        self.query = Linear(width, width)
+        self.key = Linear(width, width, bias=False)
+        self.value = Linear(width, width)
+        self.attention_out = Linear(width, width)
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.expand = nn.Linear(width, 4 * width)
-        self.contract = nn.Linear(4 * width, width)
+        self.expand = Linear(width, 4 * width)
+        self.contract = Linear(4 * width, width)
         self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, states: Tensor, mask: Tensor | None) -> Tensor:

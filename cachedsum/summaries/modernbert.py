@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cachedsum.matmul import frozen_linear
+
 _BLOCK = 32
 # Matrix products of a few rows take another kernel, whose rounding would make a vector depend on its batch.
 MIN_ROWS = 16
@@ -43,7 +45,7 @@ class PackedModernBert:
 
         hidden = model.embeddings(torch.tensor([tokens + [0] * filler], device=device))[0]
         for layer, kind in zip(model.layers, self._config.layer_types, strict=True):
-            projected = layer.attn.Wqkv(layer.attn_norm(hidden)).view(len(hidden), 3, self._heads, -1)
+            projected = frozen_linear(layer.attn_norm(hidden), layer.attn.Wqkv).view(len(hidden), 3, self._heads, -1)
             _rotate(projected[:, :2], *rotations[kind])
             attended = []
             for (length, count), run in zip(runs, projected.split(sizes), strict=False):
@@ -51,9 +53,10 @@ class PackedModernBert:
                 attended.append(self._attend(run.view(count, length, *run.shape[1:]), mask))
             if filler:
                 attended.append(hidden.new_zeros(filler, hidden.shape[1]))
-            hidden += layer.attn.Wo(torch.cat(attended) if len(attended) > 1 else attended[0])
+            hidden += frozen_linear(torch.cat(attended) if len(attended) > 1 else attended[0], layer.attn.Wo)
             for rows in hidden.tensor_split(max(len(hidden) // _CPU_ROWS, 1) if device.type == "cpu" else 1):
-                rows += layer.mlp(layer.mlp_norm(rows))
+                signal, gate = frozen_linear(layer.mlp_norm(rows), layer.mlp.Wi).chunk(2, dim=-1)
+                rows += frozen_linear(layer.mlp.act(signal) * gate, layer.mlp.Wo)
         states = model.final_norm(hidden).float().split(sizes)
         return torch.cat(
             [run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)]

@@ -1,0 +1,62 @@
+"""Linear layers that use all of an x86 CPU.
+
+PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, which PyTorch also
+ships, picks its kernels by what the processor can do, and is twice as fast there.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+# Below this many multiplications, oneDNN's cost per call outweighs its speed.
+_SMALLEST_PRODUCT = 4_000_000
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """rows @ weight.T + bias"""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(rows, weight)
+        return _product(rows, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        rows, weight = context.saved_tensors
+        flat_rows, flat = rows.flatten(0, -2), gradient.flatten(0, -2).contiguous()
+        # oneDNN copies its first factor into row order, so the narrower one goes there.
+        if weight.shape[0] > weight.shape[1]:
+            of_weight = _product(flat_rows.T, flat.T).T
+        else:
+            of_weight = _product(flat.T, flat_rows.T)
+        return (
+            _product(flat, weight.T).view(rows.shape),
+            of_weight,
+            flat.sum(0) if context.needs_input_grad[2] else None,
+        )
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _suits_onednn(weight) and rows.numel() * len(weight) >= _SMALLEST_PRODUCT:
+        return _Linear.apply(rows, weight, bias)
+    return functional.linear(rows, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def frozen_linear(rows: Tensor, layer: nn.Linear) -> Tensor:
+    """For inference. One kernel serves every size, so that a row's result does not depend on its batch."""
+    return _product(rows, layer.weight, layer.bias) if _suits_onednn(layer.weight) else layer(rows)
