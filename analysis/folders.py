@@ -3,6 +3,7 @@
 import os
 import posixpath
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
@@ -49,14 +50,17 @@ class Folder:
         """Atomic, and on a local disk for the owner alone."""
         path = f"{self.path}/{name}"
         if not isinstance(self.filesystem, fs.LocalFileSystem):
-            with self.filesystem.open_output_stream(path, compression=None) as stream:
-                stream.write(content)
-            return
+            with ThreadPoolExecutor(1) as uninterrupted:  # Arrow would publish an upload that Ctrl-C has cut short
+                return uninterrupted.submit(self._upload, path, content).result()
         for folder in (self.path, os.path.dirname(path)):
             os.makedirs(folder, mode=0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=".writing-", delete=False) as file:
             file.write(content)
         os.replace(file.name, path)
+
+    def _upload(self, path: str, content: bytes) -> None:
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
 
     def remove(self, name: str) -> None:
         if self.holds(name):

@@ -135,7 +135,7 @@ def main() -> None:
             raise
         sys.exit("Interrupted. Finished work is kept; run the same command to go on.")
     except Exception as error:
-        if not (message := explain(error)):
+        if not (message := explain(error)) and not isinstance(error, OSError):
             raise
-        print(f"Error: {message}", file=sys.stderr)
+        print(f"Error: {message or error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -39,9 +39,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_plan(plan: dict[str, Any]) -> None:
-    def duration(seconds: float | None) -> str:
-        return "unknown until a worker is up" if seconds is None else format_duration(seconds)
-
     say(f"Sweep {plan['name']}{' (synthetic data)' if plan['synthetic'] else ''}. Splits: {plan['splits']}.\n")
     for task, about in plan["tasks"].items():
         say(f"Task {task}: {about['events']:,} events of {about['codes']:,} codes before the prediction times.")
@@ -65,14 +62,14 @@ def show_plan(plan: dict[str, Any]) -> None:
             own["model"],
             own["distinct_texts"],
             own["cached_texts"],
-            duration(own["estimated_seconds"]),
+            format_duration(own["estimated_seconds"]),
         ]
         for name, own in plan["summarizers"].items()
     ]
     table(["Summarizer", "Kind", "Model", "Texts", "Cached", "Time to encode"], rows)
     arms = " + ".join(f"{count:,} {arm}" for arm, count in plan["trials_by_arm"].items())
     say(f"{plan['trials']:,} trials ({arms}), {plan['trials_done']:,} done.")
-    say(f"Time to train on {plan['hardware']}: {duration(plan['estimated_training_seconds'])}.")
+    say(f"Time to train on {plan['hardware']}: {format_duration(plan['estimated_training_seconds'])}.")
     for warning in plan["warnings"]:
         say(f"Warning: {warning}")
 

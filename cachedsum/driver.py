@@ -34,16 +34,14 @@ class Driver(ExitStack):
     def hardware(self) -> "Hardware":
         """Starts or joins Ray, and checks that the sweep can run there."""
         from cachedsum.distributed import session, workers
-        from cachedsum.distributed.hardware import Hardware
 
-        self.enter_context(session.ray_session(self._address))
-        hardware = Hardware.find(self.resources)
-        self.reporter.note(f"Ray has {hardware}.")
+        is_private = self.enter_context(session.ray_session(self._address))
+        hardware = workers.find_hardware(self.resources, is_private, self.reporter)
         models = {settings.model for settings in self.study.sweep.summarizers.values() if is_folder(settings.model)}
         read = {"`data`": self.study.dataset.shards[0].file}
         read |= {f"The model {Location(model).name}": Location(model) for model in models}
         written = {"`cache`": self.study.cache} | ({"--out": self._out} if self._out else {})
-        workers.check_paths(read, written, hardware, self.resources)
+        workers.check_paths(read, written, hardware)
         return hardware
 
     @contextmanager
@@ -83,7 +81,7 @@ class Driver(ExitStack):
 
             hardware = self.hardware
             with self.timed("encode"):
-                record = asdict(stages.encode(name, encoding.cache, missing, hardware, self.resources, self.reporter))
+                record = asdict(stages.encode(name, encoding.cache, missing, hardware, self.reporter))
             index = encoding.cache.index(keys)
         else:
             self.reporter.note(f"Encoding {name}: all {len(keys):,} texts are in the cache.")
@@ -94,9 +92,9 @@ class Driver(ExitStack):
         if missing := set().union(*(task.missing_shards() for task in tasks)):
             from cachedsum.distributed import stages
 
-            _ = self.hardware
+            hardware = self.hardware
             with self.timed("prepare"):
-                stages.prepare(tasks, missing, self.resources, self.reporter)
+                stages.prepare(tasks, missing, hardware, self.reporter)
 
     def _prepare_again(self, task: PreparedTask) -> None:
         self.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")

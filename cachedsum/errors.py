@@ -16,6 +16,12 @@ class DamagedFileError(CachedsumError):
 
 
 _CREDENTIAL_SIGNS = ("ExpiredToken", "ACCESS_DENIED", "AccessDenied", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT")
+# The answer to a HEAD request has no body, so S3's word for an expired token is lost and only its status is left.
+_EXPIRED_ON_HEAD = "(HTTP status 400) during Head"
+
+
+def is_s3_failure(error: BaseException) -> bool:
+    return isinstance(error, OSError) and "AWS Error" in str(error)
 
 
 def explain(error: BaseException) -> str | None:
@@ -32,7 +38,7 @@ def explain(error: BaseException) -> str | None:
         return None
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"The disk is full ({text}). Free some space and run the same command again."
-    if any(sign in text for sign in _CREDENTIAL_SIGNS):
+    if any(sign in text for sign in (*_CREDENTIAL_SIGNS, _EXPIRED_ON_HEAD)):
         return (
             f"Storage refused access: the credentials have expired or lack the permission ({text}). "
             "Renew them and run the same command again."

@@ -10,12 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import platformdirs
-
 from cachedsum.errors import InputError
 from cachedsum.runs.folder import RunFolder, results_table
 from cachedsum.runs.lease import DEAD_AFTER_SECONDS, Lease
-from cachedsum.storage import Location
+from cachedsum.storage import Location, default_cache
 
 _CACHE_KINDS = ("summaries", "prepared", "synthetic")
 
@@ -92,7 +90,7 @@ def analysis_package() -> Any:
 
 def list_cache(cache: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
     """What a cache folder (by default the user's) holds: one entry per language model, and per prepared task."""
-    root = Location.parse(cache or platformdirs.user_cache_dir("cachedsum"))
+    root = Location.parse(cache) if cache else default_cache()
     if root.is_file() or (cache and not root.exists()):
         raise InputError(f"{root} is not a folder. Give the `cache` of a sweep.")
     entries = []

@@ -12,7 +12,7 @@ from cachedsum.progress import Reporter
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.ledger import Ledger
-from cachedsum.runs.study import Plan, Study
+from cachedsum.runs.study import Plan, Study, refuse_job_upload
 from cachedsum.runs.trials import safe_name
 from cachedsum.runs.workload import Encoding
 from cachedsum.storage import Location
@@ -53,8 +53,9 @@ def run(
     """
     settings, reporter = load_sweep(sweep, overrides), Reporter(quiet)
     folder = run_folder(settings, out)
+    refuse_job_upload("--out", folder.root)
     earlier = folder.manifest_of(settings.name)
-    study = Study.open(settings, earlier)
+    study = Study.open(settings, earlier, folder.root)
     with Lease(folder.root) as lease:
         with Driver(study, reporter, address, folder.root) as driver:
             plan = driver.plan(earlier["precision"] if earlier else None)
@@ -101,6 +102,7 @@ def _complete(driver: Driver, plan: Plan, ledger: Ledger, lease: Lease) -> "Resu
         ledger.save_now_and_then()
 
     hardware = driver.hardware
+    described = str(hardware)  # now, as the cluster may be out of reach at the end
     ledger.begin()
     try:
         data = driver.load(plan, plan.trials)
@@ -113,7 +115,7 @@ def _complete(driver: Driver, plan: Plan, ledger: Ledger, lease: Lease) -> "Resu
             )
     finally:
         lease.check()
-        ledger.finish(driver.seconds, str(hardware))
+        ledger.finish(driver.seconds, described)
     if ledger.with_status("pending"):
         raise KeyboardInterrupt  # which Tune had caught
     return result_grid

@@ -35,8 +35,8 @@ def plan(
     settings = load_sweep(sweep, overrides)
     folder = run_folder(settings, out)
     earlier = folder.manifest_of(settings.name) if out or folder.holds(settings.name) else None
-    with Driver(Study.open(settings, earlier), Reporter(quiet), address) as driver:
-        hardware = driver.hardware
+    with Driver(Study.open(settings, earlier, folder.root), Reporter(quiet), address) as driver:
+        hardware, device = str(driver.hardware), driver.hardware.device
         planned = driver.plan(earlier["precision"] if earlier else None)
         outcomes = folder.outcomes(trial.trial_id for trial in planned.trials) if earlier else {}
         to_run = [trial for trial in planned.trials if outcomes.get(trial.trial_id, {}).get("status") != "done"]
@@ -52,13 +52,13 @@ def plan(
         "trials_by_arm": dict(Counter(trial.arm for trial in planned.trials)),
         "trials_done": len(planned.trials) - len(to_run),
         "summarizers": summarizers,
-        "hardware": str(hardware),
-        "device": hardware.device,
+        "hardware": hardware,
+        "device": device,
         "estimated_training_seconds": train_seconds,
         "warnings": [
             _too_long(name, entry)
             for name, entry in summarizers.items()
-            if (entry["estimated_seconds"] or 0) > _LONG_ENCODING_SECONDS
+            if entry["estimated_seconds"] > _LONG_ENCODING_SECONDS
         ],
     }
 
@@ -71,8 +71,7 @@ def _too_long(name: str, entry: dict[str, Any]) -> str:
     )
 
 
-def _probe(driver: Driver, name: str, *arguments: Any) -> float | None:
-    """None while the cluster has no worker to measure on."""
+def _probe(driver: Driver, name: str, *arguments: Any) -> float:
     from cachedsum.distributed import workers
 
     def on_worker(*arguments: Any) -> float:
@@ -80,14 +79,10 @@ def _probe(driver: Driver, name: str, *arguments: Any) -> float | None:
 
         return getattr(probes, name)(*arguments)
 
-    if not driver.hardware.slots(driver.resources.cpus_per_trial, 1, now=True):
-        return None
-    return workers.call(on_worker, *arguments, hardware=driver.hardware, wanted=driver.resources)
+    return workers.call(driver.hardware, on_worker, *arguments, driver.hardware.device)
 
 
 def _plan_encoding(driver: Driver, planned: Plan, name: str, data: dict[str, TaskData]) -> dict[str, Any]:
-    from cachedsum.distributed.stages import encoder_count
-
     encoding = workload.Encoding.of(planned, name, data, planned.trials)
     model, keys = encoding.cache.model, encoding.keys
     cached = encoding.cache.index(keys).keys
@@ -100,19 +95,17 @@ def _plan_encoding(driver: Driver, planned: Plan, name: str, data: dict[str, Tas
         "precision": model.precision,
         "distinct_texts": len(keys),
         "cached_texts": len(cached),
-        "estimated_seconds": seconds and _START_UP_SECONDS + seconds / encoder_count(driver.hardware),
+        "estimated_seconds": seconds and _START_UP_SECONDS + seconds / driver.hardware.encoders(),
     }
 
 
-def _training_seconds(driver: Driver, planned: Plan, trials: list[Trial], data: dict[str, TaskData]) -> float | None:
+def _training_seconds(driver: Driver, planned: Plan, trials: list[Trial], data: dict[str, TaskData]) -> float:
     """Times an epoch of the cheapest and of the dearest trial, and places the others between them by their cost."""
     if not trials:
         return 0.0
     costs = np.array([workload.trial_cost(trial, planned.cohorts[trial.task]) for trial in trials])
     ends = [trials[costs.argmin()], trials[costs.argmax()]]
     timed = [_probe(driver, "epoch_seconds", trial, data[trial.task]) for trial in ends]
-    if None in timed:
-        return None
     settings, resources = planned.study.sweep.training, driver.resources
     # Early stopping ends a trial somewhere between these two.
     epochs = (min(settings.patience + 1, settings.max_epochs) * min(settings.max_epochs, 8 * settings.patience)) ** 0.5

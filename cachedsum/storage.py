@@ -7,12 +7,14 @@ import posixpath
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
+import platformdirs
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
@@ -132,9 +134,9 @@ class Location:
     def write_bytes(self, content: bytes | memoryview) -> None:
         """Readers see the old content or the new, never a part."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
-            return
+            # Arrow publishes an upload that Ctrl-C has cut short. Only the main thread can be interrupted.
+            with ThreadPoolExecutor(1) as uninterrupted:
+                return uninterrupted.submit(self._upload, content).result()
         self.parent.make_private_folder()
         descriptor, temporary = tempfile.mkstemp(dir=self.parent.path, prefix=".writing-")
         try:
@@ -148,6 +150,15 @@ class Location:
             if isinstance(error, OSError):
                 error.filename = self.path
             raise
+
+    def _upload(self, content: bytes | memoryview) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(content)
+
+    def keep_from_uploads(self) -> None:
+        """Mark a folder of patient data, so that git and `ray job submit --working-dir` pass it over."""
+        if self.is_local and not (self / ".gitignore").exists():
+            (self / ".gitignore").write_bytes(b"# Patient-level data\n*\n")
 
     def write_json(self, value: object) -> None:
         self.write_bytes(json.dumps(value, indent=1, allow_nan=False).encode())
@@ -171,3 +182,10 @@ class Location:
                 self.filesystem.delete_dir(self.path)
         except FileNotFoundError:
             pass
+
+
+def default_cache(run: Location | None = None) -> Location:
+    """The user's cache folder; or, for a run on an object store, a folder beside it, which its workers can reach."""
+    if run is None or run.is_local:
+        return Location.parse(platformdirs.user_cache_dir("cachedsum"))
+    return run.parent / "cachedsum-cache" if run.parent.path else run / ".cache"

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import yaml
 from pydantic import BaseModel, ValidationError
 
@@ -62,7 +61,6 @@ def load_sweep(source: SweepSource, overrides: Overrides = ()) -> Sweep:
     for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
         content = _replaced(content, key.split("."), value)
     content = {key: value for key, value in content.items() if value is not None}
-    content.setdefault("cache", platformdirs.user_cache_dir("cachedsum"))
     try:
         return Sweep.model_validate(_with_absolute_paths(content, None))
     except ValidationError as error:

@@ -1,17 +1,22 @@
 """Small data sets, and ways to run the product on them."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+import analysis
 from cachedsum.data import synthetic
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.descriptions import Glossary
@@ -122,6 +127,37 @@ def cachedsum_cli(*arguments, cwd=None, env=None):
 
 def predictions(run):
     """Each finished trial's held-out probabilities."""
-    results = pd.read_parquet(Path(run) / "results.parquet").query("status == 'done'")
-    files = {trial: Path(run) / f"predictions/{trial}.parquet" for trial in results.trial_id}
-    return {trial: pd.read_parquet(file).predicted_boolean_probability.tolist() for trial, file in files.items()}
+    run = analysis.load(str(run))
+    return {trial: run.predictions(trial).predicted_boolean_probability.tolist() for trial in run.select().trial_id}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return result
+
+
+@contextmanager
+def tensorboard_on(run, trials):
+    """The address of a TensorBoard, once it has the curves of this many trials."""
+
+    def has_loaded():
+        with suppress(OSError), urllib.request.urlopen(f"{address}/data/plugin/scalars/tags") as response:
+            return len(json.load(response)) >= trials
+
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    # The fast loader asks cloud metadata addresses for credentials.
+    options = ["--logdir", run, "--host", "127.0.0.1", "--port", str(port), "--load_fast=false"]
+    with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *options]) as server:
+        try:
+            wait_for(has_loaded, 90)
+            yield address
+        finally:
+            server.terminate()

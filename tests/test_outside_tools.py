@@ -3,16 +3,13 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
-import sys
-import time
-import urllib.request
 
 import pandas as pd
 import pytest
 
 import analysis
+from tests.helpers import tensorboard_on
 
 
 @pytest.fixture(scope="module")
@@ -42,23 +39,8 @@ def test_the_report_opens_offline_and_alone(finished, browser, tmp_path):
 
 @pytest.fixture
 def tensorboard(finished):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    # The fast loader asks cloud metadata addresses for credentials.
-    options = ["--logdir", finished["run"], "--host", "127.0.0.1", "--port", str(port), "--load_fast=false"]
-    with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *options]) as server:
-        try:
-            for _ in range(120):
-                try:
-                    with urllib.request.urlopen(f"http://127.0.0.1:{port}/data/plugin/scalars/tags") as response:
-                        if len(json.load(response)) == 12:
-                            break
-                except OSError:
-                    pass
-                time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    with tensorboard_on(finished["run"], trials=12) as address:
+        yield address
 
 
 def test_tensorboard_shows_curves_and_a_full_hparams_table(tensorboard, browser):
@@ -69,11 +51,13 @@ def test_tensorboard_shows_curves_and_a_full_hparams_table(tensorboard, browser)
     page.goto(f"{tensorboard}/#hparams")
     rows = page.locator("tf-hparams-table-view tbody tr")
     rows.nth(11).wait_for()
-    headings = page.locator("tf-hparams-table-view th").all_inner_texts()
-    assert {"arm", "N", "S", "integration", "source"} <= {heading.strip() for heading in headings}
+    # A cell's content is slotted in from elsewhere in the page.
+    cells = "rows => rows.map(row => [...row.querySelectorAll('slot')].map(slot => slot.assignedNodes()[0].innerText))"
+    [headings] = page.locator("tf-hparams-table-view thead tr").evaluate_all(cells)
+    assert [heading.strip() for heading in headings[2:7]] == ["N", "S", "arm", "integration", "source"]
     assert any("held_out/auroc" in heading for heading in headings)
     assert rows.count() == 12
-    assert all(cell.strip() for row in rows.all() for cell in row.locator("td").all_inner_texts()[2:])
+    assert all(cell.strip() for row in rows.evaluate_all(cells) for cell in row[2:])
 
 
 def test_meds_evaluation_agrees(finished, tmp_path):

@@ -163,6 +163,8 @@ def _convert(source: Location, destination: Location) -> ImportSummary:
             raise InputError(f"{location} holds no record files. Download it again.")
         shards[name] = _columns(stays)
 
+    for folder in ("data", "labels"):
+        (destination / folder).keep_from_uploads()
     for name, columns in shards.items():
         writer.write_events(destination / f"data/set-{name}.parquet", *columns)
         summary.events += len(columns[0])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cachedsum.errors import InputError, explain
+from cachedsum.errors import InputError, explain, is_s3_failure
 from cachedsum.storage import Location
 
 STATIC = np.iinfo(np.int64).min
@@ -31,7 +31,7 @@ def _parquet(file: Location) -> Iterator[pa.NativeFile]:
         with file.open() as source:
             yield source
     except (pa.ArrowInvalid, OSError) as error:
-        if explain(error):
+        if explain(error) or is_s3_failure(error):
             raise
         raise InputError(f"{file} cannot be read as Parquet ({error}). Write or copy it again.") from None
 

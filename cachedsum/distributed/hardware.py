@@ -2,43 +2,54 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import ray
-from ray._private.state import state
+import yaml
 
 from cachedsum.config import Precision, Resources
-from cachedsum.errors import InputError
+from cachedsum.errors import CachedsumError, InputError
 
-_UNBOUNDED_NODES = 1_000
+Node = Mapping[str, float]
+
 _WITHOUT_BFLOAT16 = ("K80", "M60", "P4", "P40", "P100", "V100", "T4", "T4G")
+_MOST_ENCODER_CPUS = 4
+_CPU_ENCODER_BYTES = 2.5e9
+
+
+def live_nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def launchable_nodes() -> list[Node]:
+    """The cluster at its largest, from the file that `ray up` leaves on the head. Ray has no call that tells it."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    config = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
+    heads, workers = [], []
+    for name, kind in config.get("available_node_types", {}).items():
+        heads += [kind["resources"]] * (name == config["head_node_type"])
+        workers += [kind["resources"]] * kind.get("max_workers", config["max_workers"])
+    return heads + sorted(workers, key=lambda node: -node.get("GPU", 0))[: config.get("max_workers")]
+
+
+def total(nodes: list[Node], resource: str) -> float:
+    return sum(node.get(resource, 0) for node in nodes)
 
 
 @dataclass(frozen=True)
 class Hardware:
-    live: list[Mapping[str, float]]
-    """Each running node's resources."""
-    possible: list[Mapping[str, float]]
-    """The same for the cluster at its largest."""
+    wanted: Resources
+    launchable: list[Node]
     device: str
 
     @classmethod
-    def find(cls, wanted: Resources) -> "Hardware":
-        live = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        config = state.get_cluster_config()
-        startable = [
-            dict(group.resources)
-            for group in (config.node_group_configs if config else ())
-            for _ in range(group.max_count if group.max_count >= 0 else _UNBOUNDED_NODES)
-        ]
-        possible = max(live, startable, key=lambda nodes: (_total(nodes, "GPU"), _total(nodes, "CPU")))
-        has_gpus = _total(possible, "GPU") > 0
-        device = wanted.device if wanted.device != "auto" else "cuda" if has_gpus else "cpu"
-        hardware = cls(live, possible, device)
-        if not has_gpus and (device == "cuda" or (wanted.gpu_per_trial and wanted.device == "auto")):
-            key = "device" if device == "cuda" else "gpu_per_trial"
+    def find(cls, wanted: Resources, launchable: list[Node]) -> "Hardware":
+        has_gpus = total(live_nodes() + launchable, "GPU") > 0
+        hardware = cls(wanted, launchable, wanted.device if wanted.device != "auto" else "cuda" if has_gpus else "cpu")
+        if hardware.reserves_gpus and not has_gpus:
             raise InputError(
-                f"`resources.{key}` asks for a GPU, but this Ray cluster has none and can start none. "
-                "Remove the setting, or run on a cluster with GPU workers."
+                f"`resources.{'device' if wanted.device == 'cuda' else 'gpu_per_trial'}` asks for a GPU, but this Ray "
+                "cluster has none and can start none. Remove the setting, or run on a cluster with GPU workers."
             )
         if not hardware.slots(wanted.cpus_per_trial, 1):
             raise InputError(
@@ -47,38 +58,57 @@ class Hardware:
             )
         return hardware
 
-    def slots(self, cpus: float, gpu_share: float, now: bool = False) -> int:
-        """How many such workers fit. The GPU share counts only if the sweep runs on GPUs."""
+    @property
+    def reserves_gpus(self) -> bool:
+        """Also with `device: cpu` if a GPU share is given, which rehearses a GPU cluster's placement."""
+        return self.device == "cuda" or self.wanted.gpu_per_trial is not None
 
-        def fitting(node: Mapping[str, float]) -> int:
-            count = int(node.get("CPU", 0) // cpus)
-            return min(count, int(node.get("GPU", 0)) * int(1 / gpu_share)) if self.device == "cuda" else count
+    @property
+    def possible(self) -> list[Node]:
+        return max(live_nodes(), self.launchable, key=lambda nodes: (total(nodes, "GPU"), total(nodes, "CPU")))
 
-        return sum(map(fitting, self.live if now else self.possible))
+    @property
+    def has_worker(self) -> bool:
+        """Whether a node that can run a trial is up now."""
+        return any(self._fitting(node, self.wanted.cpus_per_trial, 1) for node in live_nodes())
+
+    def slots(self, cpus: float, gpu_share: float) -> int:
+        """How many such workers fit in the cluster at its largest."""
+        return sum(self._fitting(node, cpus, gpu_share) for node in self.possible)
+
+    def _fitting(self, node: Node, cpus: float, gpu_share: float) -> int:
+        count = int(node.get("CPU", 0) // cpus)
+        return min(count, int(node.get("GPU", 0)) * int(1 / gpu_share)) if self.reserves_gpus else count
 
     def encoder_cpus(self) -> int:
-        """A GPU actor takes up to 4 CPUs, to tokenise on. CPU actors scale best with one each."""
-        with_gpus = [node for node in self.possible if node.get("GPU") and self.device == "cuda"]
-        return max(min([4, *(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)]), 1) if with_gpus else 1
+        """A GPU actor takes a few CPUs, to tokenise on. CPU actors scale best with one each."""
+        per_gpu = [int(node.get("CPU", 0) // node["GPU"]) for node in self.possible if node.get("GPU")]
+        return max(min([_MOST_ENCODER_CPUS, *per_gpu]), 1) if self.reserves_gpus else 1
 
-    def encoders(self, bytes_each: float) -> int:
+    def encoders(self) -> int:
         """One per GPU, or one per CPU as far as memory goes."""
-        if self.device == "cuda":
+        if self.reserves_gpus:
             return self.slots(self.encoder_cpus(), 1)
-        by_memory = (min(node.get("CPU", 0), max(node.get("memory", 1e18) // bytes_each, 1)) for node in self.possible)
-        return int(sum(by_memory))
+        return sum(
+            int(min(node.get("CPU", 0), max(node.get("memory", 1e18) // _CPU_ENCODER_BYTES, 1)))
+            for node in self.possible
+        )
 
     def best_precision(self) -> Precision:
         kinds = {name.rpartition(":")[2] for node in self.possible for name in node if "accelerator_type" in name}
         return "bfloat16" if self.device == "cuda" and kinds.isdisjoint(_WITHOUT_BFLOAT16) else "float32"
 
+    def stalled(self, title: str) -> CachedsumError:
+        cause = "a worker hangs, or other jobs hold the cluster"
+        if not self.has_worker:
+            cause = f"no {'GPU ' * self.reserves_gpus}worker has arrived (see `ray status`, and your cloud's quota)"
+        return CachedsumError(
+            f"{title} has not advanced for {self.wanted.stall_minutes:g} minutes and was stopped: {cause}. Finished "
+            "work is kept. Run the same command again, with a higher resources.stall_minutes if it was only slow."
+        )
+
     def __str__(self) -> str:
-        def size(nodes: list[Mapping[str, float]]) -> str:
-            return f"{_total(nodes, 'CPU'):g} CPUs and {_total(nodes, 'GPU'):g} GPUs"
-
-        growth = f", growing to at most {size(self.possible)}" if self.possible is not self.live else ""
-        return size(self.live) + growth
-
-
-def _total(nodes: list[Mapping[str, float]], resource: str) -> float:
-    return sum(node.get(resource, 0) for node in nodes)
+        now, most = (
+            f"{total(nodes, 'CPU'):g} CPUs and {total(nodes, 'GPU'):g} GPUs" for nodes in (live_nodes(), self.possible)
+        )
+        return now if now == most else f"{now}, growing to at most {most}"

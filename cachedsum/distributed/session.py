@@ -52,8 +52,12 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def ray_session(address: str | None = None) -> Iterator[None]:
-    """Use the caller's Ray if there is one, else the cluster at `address` or RAY_ADDRESS, else a private one."""
+def ray_session(address: str | None = None) -> Iterator[bool]:
+    """Use the caller's Ray if there is one, else the cluster at `address` or RAY_ADDRESS, else a private one.
+
+    Gives whether it is a private one.
+    """
+    is_private = False
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         if not ray.is_initialized():
@@ -61,13 +65,13 @@ def ray_session(address: str | None = None) -> Iterator[None]:
             # Under `uv run`, Ray would upload the working directory, patient files and all.
             stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
             on_terminate = signal.getsignal(signal.SIGTERM)
-            if address in ("local", ""):
+            if is_private := address in ("local", ""):
                 _start_private(stack)
             else:
                 _join(address, stack)
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the handler
-        yield
+        yield is_private
 
 
 def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -> None:

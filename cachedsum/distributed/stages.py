@@ -12,7 +12,6 @@ import ray
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
-from cachedsum.config import Resources
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.distributed.hardware import Hardware
 from cachedsum.errors import CachedsumError, InputError, explain
@@ -24,7 +23,6 @@ from cachedsum.summaries.passages import Passages
 RETRIES = 3
 """How often work is started again after its worker was lost."""
 
-_ENCODER_BYTES = 2.5e9
 _TOKENISED_AT_ONCE = 256
 
 Row = dict[str, Any]
@@ -42,12 +40,12 @@ def _guarded(work: Callable[[Row], Row], batch: Mapping[str, np.ndarray]) -> dic
     return {name: [value] for name, value in result.items()}
 
 
-def _map(title: str, units: list[Row], work: Any, resources: Resources, **options: Any) -> Iterator[Row]:
+def _map(title: str, units: list[Row], work: Any, hardware: Hardware, **options: Any) -> Iterator[Row]:
     # One block per unit, since a block is what keeps one worker busy.
     dataset = ray.data.from_items(units, override_num_blocks=len(units))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_no_progress_timeout_s = resources.stall_minutes * 60
+    context.execution_no_progress_timeout_s = hardware.wanted.stall_minutes * 60
     context.max_consecutive_actor_init_deaths = RETRIES
     try:
         for block in dataset.map_batches(work, batch_size=1, **options).iter_internal_ref_bundles():
@@ -56,22 +54,9 @@ def _map(title: str, units: list[Row], work: Any, resources: Resources, **option
                     raise (InputError if row["is_bad_input"] else CachedsumError)(row["error"])
                 yield row
     except ExecutionTimeoutError:
-        raise stalled(title, resources) from None
+        raise hardware.stalled(title) from None
     except (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
         raise CachedsumError(f"{title} stopped. {lost_worker(error)}") from None
-
-
-def stalled(title: str, resources: Resources) -> CachedsumError:
-    cause = "a worker hangs" if _is_busy() else "no worker has arrived (see `ray status`, and your cloud's quota)"
-    return CachedsumError(
-        f"{title} has not advanced for {resources.stall_minutes:g} minutes and was stopped: {cause}. "
-        "Finished work is kept. Run the same command again, with a higher resources.stall_minutes if it was only slow."
-    )
-
-
-def _is_busy() -> bool:
-    hardware = ray.cluster_resources()
-    return any(hardware.get(name) for name in ("CPU", "GPU"))
 
 
 def lost_worker(error: BaseException | None) -> str:
@@ -87,12 +72,13 @@ def _prepare(shared: "ray.ObjectRef[list[PreparedTask]]", unit: Row) -> Row:
     return {}
 
 
-def prepare(tasks: list[PreparedTask], shards: set[int], resources: Resources, reporter: Reporter) -> None:
+def prepare(tasks: list[PreparedTask], shards: set[int], hardware: Hardware, reporter: Reporter) -> None:
+    tasks[0].folder.parent.keep_from_uploads()
     sizes = {shard: tasks[0].dataset.shards[shard].size for shard in shards}
     units = [{"shard": shard} for shard in sorted(shards, key=lambda shard: -sizes[shard])]
     work = partial(_guarded, partial(_prepare, ray.put(tasks)))
     with reporter.stage("Preparing shards", len(units), sum(sizes.values())) as stage:
-        for row in _map("Preparing", units, lambda batch: work(batch), resources, max_retries=RETRIES):
+        for row in _map("Preparing", units, lambda batch: work(batch), hardware, max_retries=RETRIES):
             stage.advance(1, sizes[row["shard"]])
 
 
@@ -131,23 +117,14 @@ class EncodingCost:
     actor_seconds: float = 0.0
 
 
-def encoder_count(hardware: Hardware) -> int:
-    return hardware.encoders(_ENCODER_BYTES)
-
-
 def encode(
-    name: str,
-    cache: SummaryCache,
-    missing: list[Passages],
-    hardware: Hardware,
-    resources: Resources,
-    reporter: Reporter,
+    name: str, cache: SummaryCache, missing: list[Passages], hardware: Hardware, reporter: Reporter
 ) -> EncodingCost:
     """Encode the passages into the cache. The actors, and their GPUs, are released before it returns."""
-    units = encoding_units(missing, hardware.device, encoder_count(hardware))
+    units = encoding_units(missing, hardware.device, hardware.encoders())
     on_gpu = hardware.device == "cuda"
     pool = ray.data.ActorPoolStrategy(
-        size=min(encoder_count(hardware), len(units)), max_tasks_in_flight_per_actor=2 if on_gpu else 1
+        size=min(hardware.encoders(), len(units)), max_tasks_in_flight_per_actor=2 if on_gpu else 1
     )
     options = {
         "compute": pool,
@@ -155,17 +132,17 @@ def encode(
             cache,
             [ray.put(own) for own in missing],
             hardware.device,
-            resources.encoder_batch_tokens,
+            hardware.wanted.encoder_batch_tokens,
         ),
         "num_cpus": hardware.encoder_cpus(),
-        "num_gpus": int(on_gpu),
+        "num_gpus": int(hardware.reserves_gpus),
         "max_restarts": -1,
         "max_task_retries": RETRIES,
     }
     cache.describe()
     cost, title = EncodingCost(), f"Encoding {name}"
     with reporter.stage(title, sum(map(len, missing)), sum(unit["tokens"] for unit in units)) as stage:
-        for row in _map(title, units, _EncodingActor, resources, **options):
+        for row in _map(title, units, _EncodingActor, hardware, **options):
             cost.encoded += row["stop"] - row["first"]
             cost.tokens += row["exact_tokens"]
             cost.actor_seconds += row["seconds"]

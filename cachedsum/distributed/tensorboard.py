@@ -4,6 +4,7 @@ from typing import Any
 
 from ray.tune.experiment import Trial
 from ray.tune.logger import TBXLoggerCallback
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboardX.summary import hparams
 
 _CURVES = {"train_loss": "train/loss", "tuning_loss": "tuning/loss", "tuning_auroc": "tuning/auroc"}
@@ -18,6 +19,14 @@ _FINAL = {
 }
 
 
+def _show_axes_first(plugin_data: Any) -> None:
+    """TensorBoard opens with five columns: those that are marked as differing, then the others by name."""
+    content = HParamsPluginData.FromString(plugin_data.content)
+    for column in content.experiment.hparam_infos:
+        column.differs = column.name in ("arm", "N", "S", "integration", "source")
+    plugin_data.content = content.SerializeToString()
+
+
 class TensorBoardLogger(TBXLoggerCallback):
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
         if trial not in self._trial_writer:
@@ -27,7 +36,9 @@ class TensorBoardLogger(TBXLoggerCallback):
             # TensorBoard takes its columns from any one trial and hides rows with a gap, so every trial has them all.
             values = {key: value for key, value in trial.config.items() if key != "run_folder"}
             values = {key: value if value is not None else 0 if key == "S" else "none" for key, value in values.items()}
-            for summary in hparams(values, dict.fromkeys(_FINAL.values())):
+            experiment, *session = hparams(values, dict.fromkeys(_FINAL.values()))
+            _show_axes_first(experiment.value[0].metadata.plugin_data)
+            for summary in (experiment, *session):
                 writer.file_writer.add_summary(summary)
             self._trial_result[trial] = values
         tags, step = (_FINAL, result.get("epochs")) if "status" in result else (_CURVES, result.get("epoch"))

@@ -95,11 +95,11 @@ class _Monitor(tune.Callback):
         stage: Stage,
         work: dict[str, float],
         max_epochs: int,
-        resources: Resources,
+        hardware: Hardware,
         on_outcome: Callable[[str, Outcome], None],
         on_tick: Callable[[], None],
     ) -> None:
-        self._stage, self._work_left, self._resources = stage, dict(work), resources
+        self._stage, self._work_left, self._hardware = stage, dict(work), hardware
         self._epoch_work = {trial_id: whole / max_epochs for trial_id, whole in work.items()}
         self._on_outcome, self._on_tick = on_outcome, on_tick
         self._last_advance = time.monotonic()
@@ -127,8 +127,8 @@ class _Monitor(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **_: Any) -> None:
         self._on_tick()
         self._stage.advance()
-        if time.monotonic() - self._last_advance > self._resources.stall_minutes * 60:
-            raise stages.stalled("Training", self._resources)
+        if time.monotonic() - self._last_advance > self._hardware.wanted.stall_minutes * 60:
+            raise self._hardware.stalled("Training")
 
     def _finish(self, trial_id: str, outcome: Outcome) -> None:
         if trial_id in self._work_left:
@@ -154,7 +154,7 @@ def run_trials(
     trials = sorted(trials, key=lambda trial: -work[trial.trial_id])
     names = {trial.trial_id: trial.name for trial in trials}
     shares = {trial.trial_id: workload.gpu_share(trial, plan.cohorts[trial.task], resources) for trial in trials}
-    on_gpu, cpus = hardware.device == "cuda", resources.cpus_per_trial
+    on_gpu, cpus = hardware.reserves_gpus, resources.cpus_per_trial
     shared = _Shared(
         ray.put({trial.trial_id: trial for trial in trials}),
         {task: ray.put(data.pop(task)) for task in list(data)},
@@ -178,7 +178,7 @@ def run_trials(
         reporter.stage("Training trials", len(trials), sum(work.values())) as stage,
         environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}),
     ):
-        monitor = _Monitor(stage, work, sweep.training.max_epochs, resources, on_outcome, on_tick)
+        monitor = _Monitor(stage, work, sweep.training.max_epochs, hardware, on_outcome, on_tick)
         return tune.Tuner(
             trainable,
             param_space={key: tune.choice(list({config[key] for config in configs})) for key in configs[0]},

@@ -1,19 +1,52 @@
-"""Single tasks on workers: checking that they see the sweep's paths, and timing probes."""
+"""Single tasks on workers: waiting for the first, checking what they see and have, and timing probes."""
 
 import uuid
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cachedsum.config import Resources
-from cachedsum.distributed.hardware import Hardware
-from cachedsum.distributed.stages import RETRIES, stalled
+from cachedsum.distributed.hardware import Hardware, launchable_nodes, live_nodes, total
+from cachedsum.distributed.stages import RETRIES
 from cachedsum.errors import CachedsumError, InputError, explain
+from cachedsum.progress import Reporter
 from cachedsum.storage import Location
 
 T = TypeVar("T")
+
+_GLANCE_AT_A_GPU = 0.01
+
+
+def find_hardware(wanted: Resources, is_private: bool, reporter: Reporter) -> Hardware:
+    """Returns once a worker is up, so that what is wrong with the workers is known before any work begins."""
+    launchable = [] if is_private else launchable_nodes()
+    if not total(live_nodes() + launchable, "CPU"):  # a bare head, whose workers' sizes are not known yet
+        _wait_for_worker(Hardware(wanted, launchable, wanted.device), reporter)
+    hardware = Hardware.find(wanted, launchable)
+    if not hardware.has_worker:
+        _wait_for_worker(hardware, reporter)
+    if hardware.device == "cuda" and not call(hardware, _has_cuda):
+        problem = "Ray has a GPU, but PyTorch cannot use it: check that torch is a CUDA build, and the NVIDIA driver."
+        if not is_private or wanted.device == "cuda":
+            raise InputError(f"{problem} To do without, pass --set resources.device=cpu.")
+        reporter.note(f"{problem} Running on CPUs.")
+        hardware = replace(hardware, device="cpu")
+    reporter.note(f"Ray has {hardware}.")
+    return hardware
+
+
+def _wait_for_worker(hardware: Hardware, reporter: Reporter) -> None:
+    reporter.note(f"Waiting for the cluster's first worker, for at most {hardware.wanted.stall_minutes:g} minutes.")
+    call(hardware, bool)  # a task that waits is what makes an autoscaler add a node
+
+
+def _has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def _unseen(paths: Mapping[str, Location]) -> str | None:
@@ -26,23 +59,11 @@ def _unseen(paths: Mapping[str, Location]) -> str | None:
     return None
 
 
-def check_paths(
-    read: Mapping[str, Location], written: Mapping[str, Location], hardware: Hardware, wanted: Resources
-) -> None:
-    """Every worker node has to see the same files as the driver. A cluster without workers is made to start one."""
+def check_paths(read: Mapping[str, Location], written: Mapping[str, Location], hardware: Hardware) -> None:
+    """Every worker node has to see the same files as the driver."""
     own_node = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    placements: dict[str, dict[str, Any]] = {
-        f"the node {node['NodeManagerAddress']}": {
-            "num_cpus": 0,
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
-        }
-        for node in nodes
-        if node["NodeID"] != own_node
-    }
-    if not hardware.slots(wanted.cpus_per_trial, 1, now=True):
-        placements["a new worker"] = {"num_cpus": 1, "num_gpus": 0.01 * (hardware.device == "cuda")}
-    if not placements:
+    if not (nodes := [node for node in nodes if node["NodeID"] != own_node]):
         return
     # A folder of the same name on the worker's own disk would not hold these.
     markers = {f"{what} ({folder})": folder / f".seen-{uuid.uuid4().hex}" for what, folder in written.items()}
@@ -50,27 +71,33 @@ def check_paths(
     try:
         for marker in markers.values():
             marker.write_bytes(b"")
-        look = ray.remote(max_retries=RETRIES)(_unseen)
-        answers = _get([look.options(**options).remote(paths) for options in placements.values()], wanted)
+        look = ray.remote(num_cpus=0, max_retries=RETRIES)(_unseen)
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
+        answers = _get([look.options(scheduling_strategy=place).remote(paths) for place in places], hardware)
     finally:
         for marker in markers.values():
             marker.delete()
-    for node, problem in zip(placements, answers, strict=True):
+    for node, problem in zip(nodes, answers, strict=True):
         if problem:
-            raise InputError(f"{problem} {node}. Put it on S3, or on a mount that every node has at the same path.")
+            raise InputError(
+                f"{problem} the node {node['NodeManagerAddress']}. "
+                "Put it on S3, or on a mount that every node has at the same path."
+            )
 
 
-def call(function: Callable[..., T], *arguments: Any, hardware: Hardware, wanted: Resources) -> T:
-    """Run a function on a worker like a trial's, with the device as its last argument."""
-    remote = ray.remote(num_cpus=wanted.cpus_per_trial, num_gpus=int(hardware.device == "cuda"))(function)
-    return _get([remote.remote(*arguments, hardware.device)], wanted)[0]
+def call(hardware: Hardware, function: Callable[..., T], *arguments: Any) -> T:
+    """Run a function on a worker like a trial's."""
+    remote = ray.remote(lambda *values: function(*values)).options(
+        num_cpus=hardware.wanted.cpus_per_trial, num_gpus=_GLANCE_AT_A_GPU * hardware.reserves_gpus
+    )
+    return _get([remote.remote(*arguments)], hardware)[0]
 
 
-def _get(references: list[Any], wanted: Resources) -> list[Any]:
+def _get(references: list[Any], hardware: Hardware) -> list[Any]:
     try:
-        return ray.get(references, timeout=wanted.stall_minutes * 60)
+        return ray.get(references, timeout=hardware.wanted.stall_minutes * 60)
     except ray.exceptions.GetTimeoutError:
-        raise stalled("The run", wanted) from None
+        raise hardware.stalled("The run") from None
     except ray.exceptions.RayTaskError as error:
         if message := explain(error.cause):
             raise (InputError if isinstance(error.cause, InputError) else CachedsumError)(message) from None

@@ -67,6 +67,7 @@ class RunFolder:
 
     def write_manifest(self, manifest: Mapping[str, Any]) -> None:
         (self.root / "run.json").write_json({"format_version": FORMAT_VERSION, **manifest})
+        self.root.keep_from_uploads()
         if self.root.is_local and os.stat(self.root.path).st_uid == os.getuid():
             os.chmod(self.root.path, 0o700)
 

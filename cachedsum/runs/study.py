@@ -15,7 +15,7 @@ from cachedsum.data.splits import Splits, find_splits
 from cachedsum.errors import InputError
 from cachedsum.hashing import digest
 from cachedsum.runs.trials import Trial, plan_trials
-from cachedsum.storage import Location
+from cachedsum.storage import Location, default_cache
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.language_model import LanguageModel, is_folder, resolve_revision
 
@@ -35,9 +35,10 @@ class Study:
     """Each summarizer's model revision."""
 
     @classmethod
-    def open(cls, sweep: Sweep, earlier: dict[str, Any] | None = None) -> "Study":
+    def open(cls, sweep: Sweep, earlier: dict[str, Any] | None = None, out: Location | None = None) -> "Study":
         """`earlier` is the run's manifest, if it has one; the model revisions in it are kept."""
-        cache = Location.parse(sweep.cache or "")
+        cache = Location.parse(sweep.cache) if sweep.cache else default_cache(out)
+        refuse_job_upload("`cache`", cache)
         if cache.is_file():
             raise InputError(f"`cache`: {cache} is a file. Give a folder.")
         if sweep.data:
@@ -46,6 +47,7 @@ class Study:
             assert sweep.synthetic
             root = synthetic.synthetic_cohort(cache, sweep.synthetic.subjects)
             sources = {synthetic.TASK: root / "labels" / synthetic.TASK}
+        refuse_job_upload("`data`", root)
         dataset = Dataset.open(root)
         splits = find_splits(dataset, Location.parse(sweep.splits) if sweep.splits else None)
         tasks = {
@@ -99,6 +101,15 @@ class Plan:
             }
             for task, cohort in self.cohorts.items()
         }
+
+
+def refuse_job_upload(what: str, location: Location) -> None:
+    """Each node unpacks its own copy of a job's --working-dir, and Ray deletes it some time after the job."""
+    if location.is_local and "/runtime_resources/working_dir_files/" in location.path:
+        raise InputError(
+            f"{what} ({location}) is inside the temporary copy that Ray makes of a job's working directory. "
+            "Keep patient data and results out of it: give an S3 URI, or an absolute path on a shared mount."
+        )
 
 
 def _depth(sweep: Sweep) -> Depth:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.errors import CachedsumError, DamagedFileError, explain
+from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure
 from cachedsum.hashing import digest
 from cachedsum.storage import Location
 from cachedsum.summaries.language_model import LanguageModel
@@ -29,7 +29,7 @@ def _read_column(file: Location, name: str, dtype: np.dtype) -> np.ndarray:
         content = np.frombuffer(column.buffers()[1], np.uint8, len(column) * column.type.byte_width)
         return content.view(dtype).reshape(len(column), -1)
     except (pa.ArrowException, OSError, KeyError, ValueError, TypeError) as error:
-        if explain(error):
+        if explain(error) or is_s3_failure(error):  # the shard may be sound
             raise
         raise DamagedFileError(f"{file} is damaged or gone. Run the same command again to rebuild it.") from None
 
@@ -85,6 +85,7 @@ class SummaryCache:
         return self.folder / f"{digest(keys)}.parquet"
 
     def describe(self) -> None:
+        self.folder.parent.keep_from_uploads()
         (self.folder / "about.json").write_json(asdict(self.model))
 
     def write(self, keys: np.ndarray, vectors: np.ndarray) -> None:
