@@ -4,13 +4,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from cachedsum.choices import Integration, Precision, Source
+
 MAX_TRIALS = 20_000
 MAX_N = 8_192
 MAX_S = 65_536
 
-Integration = Literal["film", "token"]
-Source = Literal["recent", "distant"]
-Precision = Literal["float32", "bfloat16", "float16"]
 T = TypeVar("T")
 
 
@@ -106,6 +105,8 @@ class Resources(Section):
     """By default each trial takes the share of a GPU that its memory need calls for."""
     gpu_memory_gb: Annotated[float, Field(gt=0)] = 16
     """The memory of the smallest GPU, from which that share is worked out."""
+    cuda_graphs: bool = False
+    """Replay each training step as one CUDA graph. Off, because it has never run on a GPU."""
     encoder_batch_tokens: Count | None = None
     stall_minutes: Annotated[float, Field(gt=0)] = 30
     """The run stops when nothing has advanced for this long."""

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cachedsum.config import Precision
+from cachedsum.choices import Precision
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.errors import DamagedFileError

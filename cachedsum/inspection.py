@@ -13,7 +13,8 @@ from typing import Any
 from cachedsum.errors import InputError
 from cachedsum.runs.folder import RunFolder, results_table
 from cachedsum.runs.lease import DEAD_AFTER_SECONDS, Lease
-from cachedsum.storage import Location, default_cache
+from cachedsum.storage import Location
+from cachedsum.sweep_file import default_cache
 
 _CACHE_KINDS = ("summaries", "prepared", "synthetic")
 

@@ -14,7 +14,6 @@ from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
-import platformdirs
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
@@ -182,10 +181,3 @@ class Location:
                 self.filesystem.delete_dir(self.path)
         except FileNotFoundError:
             pass
-
-
-def default_cache(run: Location | None = None) -> Location:
-    """The user's cache folder; or, for a run on an object store, a folder beside it, which its workers can reach."""
-    if run is None or run.is_local:
-        return Location.parse(platformdirs.user_cache_dir("cachedsum"))
-    return run.parent / "cachedsum-cache" if run.parent.path else run / ".cache"

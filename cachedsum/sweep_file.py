@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 import yaml
 from pydantic import BaseModel, ValidationError
 
@@ -65,6 +66,13 @@ def load_sweep(source: SweepSource, overrides: Overrides = ()) -> Sweep:
         return Sweep.model_validate(_with_absolute_paths(content, None))
     except ValidationError as error:
         raise InputError(f"{origin}: {_describe(error)}") from None
+
+
+def default_cache(run: Location | None = None) -> Location:
+    """The user's cache folder; or, for a run on an object store, a folder beside it, which its workers can reach."""
+    if run is None or run.is_local:
+        return Location.parse(platformdirs.user_cache_dir("cachedsum"))
+    return run.parent / "cachedsum-cache" if run.parent.path else run / ".cache"
 
 
 def _find(name: str) -> tuple[Location, bool]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachedsum.config import Source
+from cachedsum.choices import Source
 
 
 class Window(NamedTuple):

@@ -7,7 +7,8 @@ from pathlib import Path
 import ray
 import yaml
 
-from cachedsum.config import Precision, Resources
+from cachedsum.choices import Precision
+from cachedsum.config import Resources
 from cachedsum.errors import CachedsumError, InputError
 
 Node = Mapping[str, float]

@@ -25,7 +25,7 @@ PRIVATE_RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # an opted-out cluster would still post one notice
     "RAY_AUTH_MODE": "token",
 }
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # glibc would return each freed tensor's pages to the system, and fault them in again on the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -76,7 +76,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
 
 def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -> None:
     # A submitted job has its own runtime environment, and Ray refuses a variable that both of them set.
-    inherited = {name: value for name, value in _WORKER_ENVIRONMENT.items() if name not in os.environ}
+    inherited = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
     # Ray's C++ core prints an error about constructor arguments for every Ray Data actor pool, and means no harm.
     # Told to be quiet, it prints that it has been told.
     with environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}), _without_stderr():

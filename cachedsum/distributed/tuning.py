@@ -81,8 +81,9 @@ def _train(trial: Trial, shared: _Shared) -> Outcome:
         if time.monotonic() - last_report > shared.resources.stall_minutes * 60 / _SIGNS_OF_LIFE_PER_STALL:
             report({"alive": True})
 
+    listener, cuda_graphs = Listener(report, show_life), shared.resources.cuda_graphs and shared.device == "cuda"
     try:
-        return execution.run_trial(trial, data, summaries, shared.folder, shared.device, Listener(report, show_life))
+        return execution.run_trial(trial, data, summaries, shared.folder, shared.device, listener, cuda_graphs)
     finally:
         torch.cuda.empty_cache()
 

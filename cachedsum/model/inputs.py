@@ -70,6 +70,7 @@ class Inputs:
 
         tokens, features, self.lengths = gather_tails(data, events)
         self.cohort, self.device, self.width = data.cohort, device, tokens.shape[1]
+        self._any_is_padded = self.lengths.min() < self.width
         self.summary_width = summaries.vectors.shape[1] if summaries else 0
         self._tokens, self._features, self._lengths = tensor(tokens), tensor(features), tensor(self.lengths)
         self._labels = tensor(data.cohort.label.astype(np.float32))
@@ -78,10 +79,16 @@ class Inputs:
     def batch(self, index: Tensor, lengths: np.ndarray) -> tuple[Batch, Tensor]:
         """The rows in `index` and their labels. Having their `lengths` on the host avoids waiting for a GPU."""
         longest = max(int(lengths.max()), 1)
+        return self._gather(index, longest, is_padded=lengths.min() < longest)
+
+    def batch_of_fixed_shape(self, index: Tensor) -> tuple[Batch, Tensor]:
+        return self._gather(index, self.width, self._any_is_padded)
+
+    def _gather(self, index: Tensor, longest: int, is_padded: bool) -> tuple[Batch, Tensor]:
         batch = Batch(
             self._tokens[:, :longest].index_select(0, index),
             self._features[:, :longest].index_select(0, index),
-            self._lengths[index] if lengths.min() < longest else None,
+            self._lengths[index] if is_padded else None,
             *(part.index_select(0, index) for part in self._summaries),
         )
         return batch, self._labels[index]

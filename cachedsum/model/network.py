@@ -10,14 +10,17 @@ Shapes: B rows, T events, D width, H heads.
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cachedsum.config import Architecture, Integration
+from cachedsum.choices import Integration
 from cachedsum.matmul import Linear
+
+if TYPE_CHECKING:
+    from cachedsum.config import Architecture
 
 EVENT_FEATURES = 3
 """Scaled time since the previous event, scaled value (0 if there is none), and whether there is a value."""
@@ -37,7 +40,7 @@ class Batch(NamedTuple):
 
 
 class Layer(nn.Module):
-    def __init__(self, settings: Architecture) -> None:
+    def __init__(self, settings: "Architecture") -> None:
         super().__init__()
         width, self.heads = settings.width, settings.heads
         self.attention_norm = nn.LayerNorm(width)
@@ -83,7 +86,7 @@ class Layer(nn.Module):
 
 class Network(nn.Module):
     def __init__(
-        self, settings: Architecture, vocabulary: int, integration: Integration | None = None, summary_width: int = 0
+        self, settings: "Architecture", vocabulary: int, integration: Integration | None = None, summary_width: int = 0
     ) -> None:
         super().__init__()
         width, self.integration = settings.width, integration

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,13 +18,17 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional
 
-from cachedsum.config import Architecture, Integration, Training
+from cachedsum.choices import Integration
 from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
 from cachedsum.errors import CachedsumError
 from cachedsum.model import metrics
+from cachedsum.model.graphs import ReplayedStep
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.memory import peak_bytes
 from cachedsum.model.network import EVENT_FEATURES, Batch, Network
+
+if TYPE_CHECKING:
+    from cachedsum.config import Architecture, Training
 
 MAX_GRADIENT_NORM = 1.0
 # On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.
@@ -46,8 +50,8 @@ class Fitted:
     held_out_probability: np.ndarray
 
 
-def optimiser_for(network: Network, learning_rate: float) -> torch.optim.Optimizer:
-    return torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True)
+def optimiser_for(network: Network, learning_rate: float, capturable: bool = False) -> torch.optim.Optimizer:
+    return torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True, capturable=capturable)
 
 
 def train_step(network: Network, optimiser: torch.optim.Optimizer, pieces: Pieces) -> Tensor:
@@ -84,7 +88,9 @@ def predict(network: Network, inputs: Inputs, rows: np.ndarray, batch_size: int)
 class _Trial(LightningModule):
     """Lightning is handed step numbers only: the batches are slices of tensors that are on the device already."""
 
-    def __init__(self, network: Network, inputs: Inputs, settings: Training, seed: int, listener: "Listener") -> None:
+    def __init__(
+        self, network: Network, inputs: Inputs, settings: "Training", seed: int, listener: "Listener", cuda_graphs: bool
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.network, self._inputs, self._settings, self._listener = network, inputs, settings, listener
@@ -94,9 +100,21 @@ class _Trial(LightningModule):
         self.seconds = 0.0
         self.stopped_on = "auroc" if len(np.unique(inputs.cohort.label[self._tuning_rows])) > 1 else "loss"
         self._best_score = -np.inf
+        self._replayed = ReplayedStep(self._fixed_step, settings.batch_size, inputs.device) if cuda_graphs else None
+
+    def _fixed_step(self, rows: Tensor) -> Tensor:
+        return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)])
+
+    def _steps(self, order: np.ndarray) -> Iterator[Tensor]:
+        """Each item takes one step, and is its loss."""
+        if self._replayed:
+            return map(self._replayed, torch.from_numpy(order).to(self.device).split(self._settings.batch_size))
+        batches = training_batches(self._inputs, order, self._settings.batch_size)
+        return (train_step(self.network, self._optimiser, pieces) for pieces in batches)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        self._optimiser = optimiser_for(self.network, self._settings.learning_rate)
+        is_captured = self._replayed is not None and self._inputs.device == "cuda"
+        self._optimiser = optimiser_for(self.network, self._settings.learning_rate, is_captured)
         return self._optimiser
 
     def train_dataloader(self) -> range:
@@ -104,12 +122,11 @@ class _Trial(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         self._epoch_started = time.perf_counter()
-        order = self._shuffler.permutation(self._train_rows)
-        self._batches = training_batches(self._inputs, order, self._settings.batch_size)
+        self._losses = self._steps(self._shuffler.permutation(self._train_rows))
         self._loss = torch.zeros((), device=self.device)
 
     def training_step(self, step: int) -> None:
-        self._loss += train_step(self.network, self._optimiser, next(self._batches))
+        self._loss += next(self._losses)
         self._listener.on_step()
 
     def on_train_epoch_end(self) -> None:
@@ -123,8 +140,9 @@ class _Trial(LightningModule):
             self._best_score, self.best_epoch, self.best_probability = score, self.current_epoch + 1, probability
             self.best_weights = {name: weight.clone() for name, weight in self.network.state_dict().items()}
         self.trainer.callback_metrics["score"] = torch.tensor(score, dtype=torch.float64)
+        record["seconds"] = seconds = time.perf_counter() - self._epoch_started
         self.history.append(record)
-        self.seconds += time.perf_counter() - self._epoch_started
+        self.seconds += seconds
         self._listener.on_epoch(record)
 
 
@@ -136,16 +154,17 @@ class Listener:
 
 def fit(
     inputs: Inputs,
-    architecture: Architecture,
-    settings: Training,
+    architecture: "Architecture",
+    settings: "Training",
     integration: Integration | None,
     seed: int,
     listener: Listener | None = None,
+    cuda_graphs: bool = False,
 ) -> Fitted:
     torch.manual_seed(seed)
     network = Network(architecture, inputs.cohort.vocabulary_size, integration, inputs.summary_width)
     torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
-    trial = _Trial(network, inputs, settings, seed, listener or Listener())
+    trial = _Trial(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
     with _quiet_lightning(), flushed_denormals():
         Trainer(
             accelerator=inputs.device,
@@ -164,7 +183,7 @@ def fit(
 
 @cache
 def step_memory_mb(
-    architecture: Architecture,
+    architecture: "Architecture",
     vocabulary: int,
     integration: Integration | None,
     summary_width: int,

@@ -34,11 +34,12 @@ def run_trial(
     summaries: Summaries | None,
     folder: RunFolder,
     device: str,
-    listener: training.Listener | None = None,
+    listener: training.Listener,
+    cuda_graphs: bool,
 ) -> Outcome:
     cohort = data.cohort
     inputs = Inputs(data, trial.events_read, summaries, device)
-    fitted = training.fit(inputs, trial.model, trial.training, trial.integration, trial.seed, listener)
+    fitted = training.fit(inputs, trial.model, trial.training, trial.integration, trial.seed, listener, cuda_graphs)
     shape = min(trial.training.batch_size, len(cohort.label)), inputs.width
     best = fitted.history[fitted.best_epoch - 1]
     outcome: Outcome = {

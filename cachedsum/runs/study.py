@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cachedsum.config import Precision, Sweep
+from cachedsum.choices import Precision
+from cachedsum.config import Sweep
 from cachedsum.data import synthetic
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described, Glossary
@@ -15,9 +16,10 @@ from cachedsum.data.splits import Splits, find_splits
 from cachedsum.errors import InputError
 from cachedsum.hashing import digest
 from cachedsum.runs.trials import Trial, plan_trials
-from cachedsum.storage import Location, default_cache
+from cachedsum.storage import Location
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.language_model import LanguageModel, is_folder, resolve_revision
+from cachedsum.sweep_file import default_cache
 
 # Excerpts are at least as deep as the paper's grid needs, so that most sweeps on a task share them.
 _USUAL_DEPTH = Depth(first=512, last=768)

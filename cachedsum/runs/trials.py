@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cachedsum.config import Architecture, Integration, Source, Sweep, Training
+from cachedsum.choices import Integration, Source
+from cachedsum.config import Architecture, Sweep, Training
 from cachedsum.data.windows import Window
 from cachedsum.hashing import digest
 

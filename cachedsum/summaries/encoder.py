@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from cachedsum.config import Precision
+from cachedsum.choices import Precision
 from cachedsum.errors import CachedsumError, explain
 from cachedsum.summaries.language_model import LanguageModel, cannot_load, load_tokenizer
 from cachedsum.summaries.modernbert import MIN_ROWS, PackedModernBert

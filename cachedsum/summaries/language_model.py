@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cachedsum.config import Precision
+from cachedsum.choices import Precision
 from cachedsum.errors import InputError, explain
 from cachedsum.hashing import digest
 

@@ -1,0 +1,27 @@
+"""Every CPU benchmark, as the table in docs/speed.md.
+
+python -m benchmarks DATA [encoding training sweeps scale]
+
+DATA holds mimic-iv-demo/ and physionet2012/, as docs/development.md describes.
+"""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.measuring import HEADER
+from cachedsum.distributed.session import WORKER_ENVIRONMENT, environment
+
+PARTS = ("encoding", "training", "sweeps", "scale")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=PARTS)
+    options = parser.parse_args()
+    print(HEADER)
+    # The baselines get the allocator settings of cachedsum's workers too.
+    with environment(WORKER_ENVIRONMENT):
+        for part in options.parts:
+            for row in import_module(f"benchmarks.{part}").rows(options.data.resolve()):
+                print(row, flush=True)

@@ -1,0 +1,76 @@
+"""The GPU path. Each test also runs on the CPU, which checks its logic. They need no Ray, network or conftest."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import baselines, gpu
+from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
+from cachedsum.model import training
+from cachedsum.model.inputs import Inputs
+from cachedsum.summaries.encoder import Encoder
+
+SMALL = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 192, "num_hidden_layers": 4}
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+def device(request):
+    return request.param
+
+
+def fit(device, integration, **options):
+    data, settings = random_task(300, 12, shortest=2), PaperSettings(width=32)
+    inputs = Inputs(data, 8, random_summaries(data, 16) if integration else None, device)
+    return training.fit(inputs, settings, settings, integration, 0, **options)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
+def test_packed_sequences_equal_the_librarys(device, dtype, tolerance):
+    model, tokenizer = random_modernbert(device, dtype, **SMALL)
+    encoder, random = Encoder(model, tokenizer, 32_768), np.random.default_rng(0)
+    encoder.check_against_library()
+    sequences = [random.integers(999, size=length).tolist() for length in (3, 66, 101, 160, 161, 161, 700, 1_501)]
+    actual, expected = encoder.encode_tokens([[own] for own in sequences]), baselines.encode(model, sequences, 0)
+    assert (np.linalg.norm(actual - expected, axis=1) < tolerance * np.linalg.norm(expected, axis=1)).all()
+
+
+@pytest.mark.parametrize("integration", [None, "film", "token"])
+@pytest.mark.parametrize("cuda_graphs", [False, True], ids=["eager", "replayed"])
+def test_training_equals_the_cpus(device, integration, cuda_graphs):
+    actual, expected = fit(device, integration, cuda_graphs=cuda_graphs), fit("cpu", integration)
+    np.testing.assert_allclose(actual.held_out_probability, expected.held_out_probability, atol=2e-3)
+    assert actual.history[-1]["train_loss"] == pytest.approx(expected.history[-1]["train_loss"], abs=1e-3)
+
+
+@NEEDS_GPU
+def test_a_cuda_epoch_never_waits_for_the_card():
+    steps = []
+
+    def on_step():  # from an epoch's first step to its last, any wait is an error
+        steps.append(None)
+        torch.cuda.set_sync_debug_mode("error" if len(steps) % 5 else "default")
+
+    try:
+        fit("cuda", "film", listener=training.Listener(on_step=on_step))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(steps) == 10
+
+
+def test_step_memory_grows_with_the_tail(device):
+    small, large = (training.step_memory_mb(PaperSettings(), 50, "film", 16, (8, n), device) for n in (8, 256))
+    assert 0 < 2 * small < large
+
+
+def test_the_gpu_benchmarks_run_at_a_toy_size():
+    rows = [*gpu.encoding_rows("cpu", torch.float32, 1, [8], **SMALL), *gpu.training_rows("cpu", [4], 128, 1)]
+    assert [row.stage.split(",")[0] for row in rows] == ["Encoding"] * 2 + ["Training"] * 2
+
+
+def test_a_gpu_host_needs_no_ray_and_no_pydantic():
+    script = "import sys; sys.modules.update(ray=None, pydantic=None, platformdirs=None); import benchmarks.gpu"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
