@@ -71,6 +71,7 @@ def ray_cluster(job_server=False):
         }
         with session.environment(variables), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
             dashboard = {"dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
+            dashboard["dashboard_agent_listen_port"] = free_port()  # the default may be another Ray's
             cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": job_server, **dashboard})
             try:
                 with session.environment({"RAY_ADDRESS": cluster.address}):

@@ -85,31 +85,26 @@ def test_a_submitted_job_gives_the_local_predictions_after_being_stopped_once(fi
         pass
 
 
-def test_both_stages_ask_for_gpu_workers_and_trials_share_them(finished, cluster):
-    """This test plays the autoscaler: it adds a node for demand that is not met, and takes all away between stages."""
+def test_both_stages_ask_for_gpu_workers_and_trials_share_them(finished, cluster, tmp_path):
+    """This test plays the autoscaler: it adds a node when work waits, and takes it away between the stages."""
     declare_gpu_workers()
     command = [CACHEDSUM, *run_command("scaled", "--set", f"cache={BUCKET}/scaled-cache", *ON_DECLARED_GPUS)]
-    asked, most_trials, emptied = [], 0, False
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as driver:
+    log, stages_to_come, asked, most_trials = tmp_path / "log", ["Encoding", "Training"], [], 0
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as driver:
         while driver.poll() is None:
+            if stages_to_come and stages_to_come[0] in log.read_text():
+                stages_to_come.pop(0)
+                remove_workers(cluster)
             demands = get_cluster_status(cluster.address).resource_demands
-            tasks, groups = (
-                [own.bundle for demand in kind for own in demand.bundles_by_count]
-                for kind in (demands.ray_task_actor_demand, demands.placement_group_demand)
-            )
-            if not emptied and (groups or Location.parse(f"{BUCKET}/scaled/tune").exists()):
-                emptied = not remove_workers(cluster)
-            elif (tasks or groups) and len(cluster.worker_nodes) < (1 if groups else 2):
-                asked += [("trial" if groups else "task", bundle.get("GPU")) for bundle in groups or tasks]
-                if not cluster.worker_nodes or ("task", 1) in asked:
-                    cluster.add_node(num_cpus=2, num_gpus=1)
+            waiting = demands.placement_group_demand + demands.ray_task_actor_demand
+            gpus = {own.bundle["GPU"] for demand in waiting for own in demand.bundles_by_count if "GPU" in own.bundle}
+            if gpus and not cluster.worker_nodes:
+                asked.append(gpus)
+                cluster.add_node(num_cpus=2, num_gpus=1)
             most_trials = max(most_trials, len(faults.workers_on("train")))
             time.sleep(0.3)
-        log = driver.stderr.read()
-    assert driver.returncode == 0, log
-    assert "growing to at most 4 CPUs and 2 GPUs" in log
-    assert {("task", 0.01), ("task", 1), ("trial", 0.5)} <= set(asked)
-    assert len(cluster.worker_nodes) == 1 and most_trials >= 2
+    assert driver.returncode == 0 and "growing to at most 4 CPUs and 2 GPUs" in log.read_text(), log.read_text()
+    assert asked == [{0.01}, {1}, {0.5}] and most_trials >= 2
     assert predictions(f"{BUCKET}/scaled") == predictions(finished["run"])
 
 

@@ -19,7 +19,7 @@ from cachedsum.summaries.summarizers import needed_passages
 _UNIT_TOKENS = {"cpu": (1_000, 16_000), "cuda": (100_000, 4_000_000)}
 _UNIT_PASSAGES = (3, 4_096)  # with fewer, a shard's header would outweigh a twentieth of its vectors
 _UNITS_PER_ACTOR = 16
-_STEP_OVERHEAD_EVENTS = 4
+_STEP_OVERHEAD_EVENTS = 8
 _GPU_CONTEXT_BYTES = 1e9
 _SMALLEST_GPU_SHARE = 1 / 8
 
