@@ -25,28 +25,30 @@ def answer(findings: Findings) -> list[str]:
     gain = findings.gain[findings.gain.summarizer == findings.best["summarizer"]]
     if gain.p_value.isna().all():
         return [f"This run cannot say whether summaries help. {gain.advice.iloc[0]}"]
-    paragraphs = [_gain(gain, findings.margin), _design(findings), _oracle(findings), _certainty(findings, gain)]
+    paragraphs = [_gain(gain, findings), _design(findings), _oracle(findings), _certainty(findings, gain)]
     return [re.sub(r"\b([NSp]) ([=<]) ", "\\1\u00a0\\2\u00a0", paragraph) for paragraph in paragraphs if paragraph]
 
 
 def _size(row: Any, sign: int = 1) -> str:
     low, high = sorted((sign * row.ci_low, sign * row.ci_high))
-    return f"{sign * row.estimate:+.3f} (95% interval {low:+.3f} to {high:+.3f}, {p_statement(row.p_adjusted)})"
+    return f"{sign * row.estimate:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f}, {p_statement(row.p_adjusted)})"
 
 
 def _at(rows: pd.DataFrame) -> str:
     return f"N = {listed(rows.N)}"
 
 
-def _gain(gain: pd.DataFrame, margin: float) -> str:
+def _gain(gain: pd.DataFrame, findings: Findings) -> str:
+    planned = findings.values("N")
+    unfinished = [n for n in planned if n not in set(gain.N)]
     better, worse, same, unsure = (
         gain[gain.verdict == own] for own in ("better", "worse", "equivalent", "inconclusive")
     )
     if better.empty:
-        sentences = ["No gain from summaries could be shown at any N."]
-    elif len(better) == len(gain):
+        sentences = ["No gain from summaries could be shown at any N" + (" that has results." if unfinished else ".")]
+    elif len(better) == len(planned):
         sentences = [f"Summaries help at every N that was tried, up to N = {better.N.max()}."]
-    elif better.N.tolist() == gain.N.tolist()[: len(better)]:
+    elif better.N.tolist() == planned[: len(better)] and not unfinished:
         sentences = [f"Summaries help up to N = {better.N.max()}."]
     else:
         sentences = [f"Summaries help at {_at(better)}."]
@@ -60,7 +62,9 @@ def _gain(gain: pd.DataFrame, margin: float) -> str:
     if len(worse):
         sentences.append(f"At {_at(worse)} a summary makes the model worse.")
     if len(same):
-        sentences.append(f"At {_at(same)} a summary changes AUROC by less than {margin:g}.")
+        sentences.append(f"At {_at(same)} a summary changes AUROC by less than {findings.margin:g}.")
+    if unfinished:
+        sentences.append(f"N = {listed(unfinished)} cannot be judged, for lack of finished trials.")
     if len(unsure):
         sentences.append(f"At {_at(unsure)} the result is inconclusive.")
     return " ".join(sentences)

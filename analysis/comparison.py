@@ -134,7 +134,10 @@ def describe(selection: Selection) -> str:
 
 
 def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
-    """One row per complete pair: its `task`, `seed`, `cell`, and the trial ids `a` and `b`."""
+    """One row per complete pair: its `task`, `seed`, `cell`, and the trial ids `a` and `b`.
+
+    If no cell has several seeds, all pairs count as one seed's.
+    """
     for axis in ("task", "seed"):
         if axis in a and axis in b and np.any(a[axis] != b[axis]):
             raise AnalysisError(f"Both sides of a paired comparison need the same {axis}.")
@@ -147,7 +150,10 @@ def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
         raise AnalysisError(f"Name one task, as in {{'task': {run.tasks[0]!r}, ...}}.")
     cell_axes = [column for column in pairs if column.removesuffix("_b") not in ("trial_id", "seed")]
     cell = pairs.groupby(cell_axes, dropna=False).ngroup()
-    return pairs.assign(cell=cell, a=pairs.trial_id, b=pairs.trial_id_b)[["task", "seed", "cell", "a", "b"]]
+    pairs = pairs.assign(cell=cell, a=pairs.trial_id, b=pairs.trial_id_b)[["task", "seed", "cell", "a", "b"]]
+    # A cell with one seed shows no variance between seeds, and would hide some of the other cells'.
+    is_repeated = cell.duplicated(keep=False)
+    return pairs[is_repeated] if is_repeated.any() else pairs.assign(seed=0)
 
 
 def compare_pairs(

@@ -39,6 +39,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
+_LEGEND_ROW_CHARACTERS = 48
 _INTERVALS = "Bars are 95% intervals over subjects and seeds; a filled marker is significant after Holm's adjustment."
 
 
@@ -189,6 +190,10 @@ def draw(name: str, findings: Findings) -> Chart | None:
         # Passed by hand, as a legend that finds its own entries skips names that begin with an underscore.
         lines = [line for line in axes.lines if line.get_label() and not str(line.get_label()).startswith("_child")]
         if lines:
-            axes.legend(lines, [f" {line.get_label()!s:.70}" for line in lines], fontsize=9)
+            labels = [f" {line.get_label()!s:.70}" for line in lines]
+            columns = len(lines) if sum(map(len, labels)) < _LEGEND_ROW_CHARACTERS else 1
+            axes.legend(
+                lines, labels, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0
+            )
         chart.caption = caption
         return chart

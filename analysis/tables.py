@@ -12,7 +12,7 @@ from .findings import Findings
 from .tabular import Table, format_cell
 from .wording import AXIS_NAMES, configuration_name, value_name
 
-_DIFFERENCE = "{estimate:+.3f}| [{ci_low:+.3f}, {ci_high:+.3f}]"
+_DIFFERENCE = "{estimate:+z.3f}| [{ci_low:+z.3f}, {ci_high:+z.3f}]"
 _TEST = {"Difference [95% interval]": _DIFFERENCE, "p": "{p_value:p}", "Holm p": "{p_adjusted:p}"}
 _TEST |= {"Verdict": "{verdict}"}
 _ARMS = ("baseline", "cached", "oracle")
@@ -40,7 +40,7 @@ def gain(findings: Findings) -> Table | None:
         "N": "{N:d}",
         "Baseline": "{auroc_b:.3f}",
         "Cached": "{auroc_a:.3f}",
-        "Relative": "{relative_gain:+.1%}",
+        "Relative": "{relative_gain:+z.1%}",
     }
     caption = f"Held-out AUROC, mean over seeds, of the configuration chosen on tuning ({chosen}). {_family_note(rows)}"
     return Table("Gain over the baseline by N", caption, rows, columns | _TEST)
@@ -88,9 +88,9 @@ def oracle(findings: Findings) -> Table | None:
 
 
 def gap_closed(findings: Findings) -> Table | None:
-    columns = {"N": "{N:d}", "Oracle's events": "{oracle_events:d}", "Oracle's gain": "{gap:+.3f}"}
+    columns = {"N": "{N:d}", "Oracle's events": "{oracle_events:d}", "Oracle's gain": "{gap:+z.3f}"}
     columns |= {
-        "Summary's gain": "{gain:+.3f}",
+        "Summary's gain": "{gain:+z.3f}",
         "Share closed [95% interval]": "{share:.0%}| [{ci_low:.0%}, {ci_high:.0%}]",
     }
     caption = "Gains are in AUROC over the baseline. A share is given only where the oracle is surely better than it."
@@ -204,16 +204,16 @@ def paper_protocol(findings: Findings) -> Table | None:
     if len(findings.design):
         parts.append(_named_contrasts(findings.design))
     if len(findings.gain):
-        names = [f"best of {row.summarizer} against baseline, N = {row.N}" for row in findings.gain.itertuples()]
+        names = [f"{row.summarizer} against baseline, N={row.N}" for row in findings.gain.itertuples()]
         parts.append(findings.gain.assign(comparison=names))
     if len(findings.average_gain):
-        names = [f"all cached against baseline, N = {n}" for n in findings.average_gain.N]
+        names = [f"all cached against baseline, N={n}" for n in findings.average_gain.N]
         parts.append(findings.average_gain.assign(comparison=names))
     if not parts:
         return None
     columns = {"Comparison": "{comparison}", "Pairs": "{pairs:d}", "Wilcoxon p": "{wilcoxon_p:.2g}"}
     columns |= {"Smallest possible p": "{wilcoxon_smallest_p:.2g}", "Bonferroni p": "{bonferroni_p:.2g}"}
-    columns |= {"Normal 95% interval": "[{normal_ci_low:+.3f}, {normal_ci_high:+.3f}]", "Cohen's d": "{cohens_d:.2f}"}
+    columns |= {"Normal 95% interval": "[{normal_ci_low:+z.3f}, {normal_ci_high:+z.3f}]", "Cohen's d": "{cohens_d:.2f}"}
     caption = (
         "For comparison with the published tables only. Pairs are trials of one seed and cell, and d is their mean "
         "difference over its standard deviation. All pairs share one held-out set, so these figures overstate the "

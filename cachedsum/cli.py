@@ -61,11 +61,11 @@ def plan(
 
 
 @app.command()
-def encode(sweep: SweepArgument, overrides: Set = None, address: Address = None) -> None:
+def encode(sweep: SweepArgument, out: Out = None, overrides: Set = None, address: Address = None) -> None:
     """Only fill the cache with a sweep's summaries."""
     from cachedsum import display
 
-    records = cachedsum.encode(sweep, overrides or (), address=address)
+    records = cachedsum.encode(sweep, out, overrides or (), address=address)
     rows = [[name, own["distinct_texts"], own["encoded"], own["bytes"]] for name, own in records.items()]
     display.table(["Summarizer", "Texts", "Encoded now", "Bytes in the cache"], rows)
 

@@ -1,13 +1,11 @@
 """The steps that `run`, `plan` and `encode` share. Ray is started only when a step has work for it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cachedsum.choices import Precision
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.errors import DamagedFileError
@@ -52,9 +50,11 @@ class Driver(ExitStack):
         finally:
             self.seconds[stage] = self.seconds.get(stage, 0.0) + time.monotonic() - started
 
-    def plan(self, pinned: Precision | None = None) -> Plan:
-        wanted = self.resources.precision
-        precision = wanted if wanted != "auto" else pinned or self.hardware.best_precision()
+    def plan(self, earlier: dict[str, Any] | None) -> Plan:
+        """`earlier` is the run's manifest, whose precision is kept."""
+        precision = self.resources.precision
+        if precision == "auto":
+            precision = earlier["precision"] if earlier else self.hardware.best_precision()
         self._prepare()
         return Plan.of(self.study, {name: self._cohort(task) for name, task in self.study.tasks.items()}, precision)
 
@@ -71,21 +71,26 @@ class Driver(ExitStack):
             data[name] = TaskData(cohort, events, plan.described[name].texts)
         return data
 
-    def encode(self, name: str, encoding: Encoding) -> tuple[CacheIndex, dict[str, Any]]:
-        """Encode what the cache lacks. Returns where all the needed vectors are, and what they cost."""
+    def encode(self, name: str, encoding: Encoding, on_cost: Callable[[dict[str, Any]], None]) -> CacheIndex:
+        """Encode what the cache lacks. Returns where all the needed vectors are."""
         keys = encoding.keys
         index = encoding.cache.index(keys, verify=True)
-        record: dict[str, Any] = {"encoded": 0, "tokens": 0, "actor_seconds": 0.0}
-        if missing := encoding.without(index.keys):
-            from cachedsum.distributed import stages
-
-            hardware = self.hardware
-            with self.timed("encode"):
-                record = asdict(stages.encode(name, encoding.cache, missing, hardware, self.reporter))
-            index = encoding.cache.index(keys)
-        else:
+        if not (missing := encoding.without(index.keys)):
             self.reporter.note(f"Encoding {name}: all {len(keys):,} texts are in the cache.")
-        return index, record | {"distinct_texts": len(keys), "bytes": index.stored_bytes}
+            return index
+        from cachedsum.distributed import stages
+
+        hardware = self.hardware
+        with (
+            self.timed("encode"),
+            closing(stages.encode(name, encoding.cache, missing, hardware, self.reporter)) as costs,
+        ):
+            for cost in costs:
+                on_cost(cost)
+        index = encoding.cache.index(keys)
+        if len(index.keys) < len(keys):
+            raise DamagedFileError(f"Summaries vanished from {encoding.cache.root} during the run. Run it again.")
+        return index
 
     def _prepare(self) -> None:
         tasks = list(self.study.tasks.values())

@@ -1,6 +1,7 @@
 """The errors that cachedsum explains to its user. Their messages never hold patient data."""
 
 import errno
+import platform
 
 
 class CachedsumError(Exception):
@@ -18,6 +19,13 @@ class DamagedFileError(CachedsumError):
 _CREDENTIAL_SIGNS = ("ExpiredToken", "ACCESS_DENIED", "AccessDenied", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT")
 # The answer to a HEAD request has no body, so S3's word for an expired token is lost and only its status is left.
 _EXPIRED_ON_HEAD = "(HTTP status 400) during Head"
+
+
+def unseen(path: object) -> CachedsumError:
+    return CachedsumError(
+        f"The node {platform.node()} cannot see {path}, or it was deleted during the run. "
+        "Mount it on every node, and run the same command again."
+    )
 
 
 def is_s3_failure(error: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cachedsum.config import Sweep
@@ -13,7 +14,7 @@ from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.ledger import Ledger
 from cachedsum.runs.study import Plan, Study, refuse_job_upload
-from cachedsum.runs.trials import safe_name
+from cachedsum.runs.trials import Trial, safe_name
 from cachedsum.runs.workload import Encoding
 from cachedsum.storage import Location
 from cachedsum.summaries.cache import CacheIndex
@@ -39,6 +40,12 @@ def run_folder(sweep: Sweep, out: Folder | None) -> RunFolder:
     return RunFolder(Location.parse(out or f"runs/{safe_name(sweep.name)}"))
 
 
+def earlier_run(sweep: Sweep, out: Folder | None) -> tuple[RunFolder, dict[str, Any] | None]:
+    """For commands that only look at the run: another sweep's folder is refused only if it was asked for."""
+    folder = run_folder(sweep, out)
+    return folder, folder.manifest_of(sweep) if out or folder.holds(sweep.name) else None
+
+
 def run(
     sweep: SweepSource,
     out: Folder | None = None,
@@ -54,67 +61,76 @@ def run(
     settings, reporter = load_sweep(sweep, overrides), Reporter(quiet)
     folder = run_folder(settings, out)
     refuse_job_upload("--out", folder.root)
-    earlier = folder.manifest_of(settings.name)
-    study = Study.open(settings, earlier, folder.root)
+    study = Study.open(settings, folder.manifest_of(settings), folder.root)
     with Lease(folder.root) as lease:
+        earlier = folder.manifest_of(settings)  # again, as another driver may have had the folder until now
         with Driver(study, reporter, address, folder.root) as driver:
-            plan = driver.plan(earlier["precision"] if earlier else None)
-            ledger = Ledger(folder, plan, earlier)
+            plan = driver.plan(earlier)
+            ledger = Ledger(folder, plan, earlier, lease)
             _introduce(plan, reporter)
             done = len(ledger.with_status("done"))
             reporter.note(f"{len(plan.trials):,} trials" + (f", {done:,} of them done before." if done else "."))
-            result_grid = _complete(driver, plan, ledger, lease)
+            result_grid = _complete(driver, plan, ledger)
         report_file = report(str(folder.root))
     return RunResult(str(folder.root), status(str(folder.root)), report_file, result_grid)
 
 
 def encode(
-    sweep: SweepSource, overrides: Overrides = (), *, address: str | None = None, quiet: bool = False
+    sweep: SweepSource,
+    out: Folder | None = None,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    quiet: bool = False,
 ) -> dict[str, dict[str, Any]]:
-    """Fill the cache with the sweep's summaries.
+    """Fill the cache with the summaries that `run` would need with this `out`, to which nothing is written.
 
     Returns, per summarizer, its `distinct_texts`, how many were `encoded` now, and their `bytes` in the cache.
     """
-    with Driver(Study.open(load_sweep(sweep, overrides)), Reporter(quiet), address) as driver:
-        plan = driver.plan()
+    settings, records = load_sweep(sweep, overrides), {}
+    folder, earlier = earlier_run(settings, out)
+    with Driver(Study.open(settings, earlier, folder.root), Reporter(quiet), address) as driver:
+        plan = driver.plan(earlier)
         _introduce(plan, driver.reporter)
-        return _encode_all(driver, plan, driver.load(plan, plan.trials))[1]
+        data = driver.load(plan, plan.trials)
+        for name in plan.caches:
+            costs: list[dict[str, Any]] = []
+            index = driver.encode(name, Encoding.of(plan, name, data, plan.trials), costs.append)
+            encoded = sum(cost["encoded"] for cost in costs)
+            records[name] = {"distinct_texts": len(index.keys), "encoded": encoded, "bytes": index.stored_bytes}
+    return records
 
 
-def _encode_all(
-    driver: Driver, plan: Plan, data: dict[str, TaskData]
-) -> tuple[dict[str, CacheIndex], dict[str, dict[str, Any]]]:
-    indexes, records = {}, {}
-    for name in plan.caches:
-        indexes[name], records[name] = driver.encode(name, Encoding.of(plan, name, data, plan.trials))
-    return indexes, records
+def _encode_for(
+    trials: list[Trial], driver: Driver, plan: Plan, data: dict[str, TaskData], ledger: Ledger
+) -> dict[str, CacheIndex]:
+    indexes = {}
+    for name in dict.fromkeys(trial.summarizer for trial in trials if trial.summarizer):
+        encoding = Encoding.of(plan, name, data, trials)
+        index = indexes[name] = driver.encode(name, encoding, partial(ledger.add_encoding, name))
+        # The report's totals are the whole plan's, also when only some of it is left to do.
+        texts = len((encoding if trials == plan.trials else Encoding.of(plan, name, data, plan.trials)).keys)
+        size = round(index.stored_bytes * texts / max(len(index.keys), 1))
+        ledger.add_encoding(name, {"distinct_texts": texts, "bytes": size})
+    return indexes
 
 
-def _complete(driver: Driver, plan: Plan, ledger: Ledger, lease: Lease) -> "ResultGrid | None":
+def _complete(driver: Driver, plan: Plan, ledger: Ledger) -> "ResultGrid | None":
     trials = ledger.with_status("pending", "failed")
     if not trials:
         ledger.begin()
         return None
     from cachedsum.distributed.tuning import run_trials
 
-    def on_tick() -> None:
-        lease.check()
-        ledger.save_now_and_then()
-
     hardware = driver.hardware
     described = str(hardware)  # now, as the cluster may be out of reach at the end
     ledger.begin()
     try:
         data = driver.load(plan, plan.trials)
-        indexes, records = _encode_all(driver, plan, data)
-        for name, record in records.items():
-            ledger.add_encoding(name, record)
+        indexes = _encode_for(trials, driver, plan, data, ledger)
         with driver.timed("train"):
-            result_grid = run_trials(
-                plan, trials, data, indexes, ledger.folder, hardware, driver.reporter, ledger.add_outcome, on_tick
-            )
+            result_grid = run_trials(plan, trials, data, indexes, ledger, hardware, driver.reporter)
     finally:
-        lease.check()
         ledger.finish(driver.seconds, described)
     if ledger.with_status("pending"):
         raise KeyboardInterrupt  # which Tune had caught

@@ -7,7 +7,7 @@ import numpy as np
 
 from cachedsum.data.cohort import TaskData
 from cachedsum.driver import Driver
-from cachedsum.pipeline import Folder, run_folder
+from cachedsum.pipeline import Folder, earlier_run
 from cachedsum.progress import Reporter, format_duration
 from cachedsum.runs import workload
 from cachedsum.runs.study import Plan, Study
@@ -33,15 +33,14 @@ def plan(
     It prepares the data, which `run` then finds in the cache, and writes nothing to `out`.
     """
     settings = load_sweep(sweep, overrides)
-    folder = run_folder(settings, out)
-    earlier = folder.manifest_of(settings.name) if out or folder.holds(settings.name) else None
+    folder, earlier = earlier_run(settings, out)
     with Driver(Study.open(settings, earlier, folder.root), Reporter(quiet), address) as driver:
         hardware, device = str(driver.hardware), driver.hardware.device
-        planned = driver.plan(earlier["precision"] if earlier else None)
+        planned = driver.plan(earlier)
         outcomes = folder.outcomes(trial.trial_id for trial in planned.trials) if earlier else {}
         to_run = [trial for trial in planned.trials if outcomes.get(trial.trial_id, {}).get("status") != "done"]
         data = driver.load(planned, planned.trials)
-        summarizers = {name: _plan_encoding(driver, planned, name, data) for name in settings.summarizers}
+        summarizers = {name: _plan_encoding(driver, planned, name, data, to_run) for name in settings.summarizers}
         train_seconds = _training_seconds(driver, planned, to_run, data)
     return {
         "name": settings.name,
@@ -82,11 +81,13 @@ def _probe(driver: Driver, name: str, *arguments: Any) -> float:
     return workers.call(driver.hardware, on_worker, *arguments, driver.hardware.device)
 
 
-def _plan_encoding(driver: Driver, planned: Plan, name: str, data: dict[str, TaskData]) -> dict[str, Any]:
+def _plan_encoding(
+    driver: Driver, planned: Plan, name: str, data: dict[str, TaskData], to_run: list[Trial]
+) -> dict[str, Any]:
     encoding = workload.Encoding.of(planned, name, data, planned.trials)
     model, keys = encoding.cache.model, encoding.keys
     cached = encoding.cache.index(keys).keys
-    missing: list[Passages] = encoding.without(cached)
+    missing: list[Passages] = workload.Encoding.of(planned, name, data, to_run).without(cached)
     seconds = _probe(driver, "encoding_seconds", model, missing) if missing else 0.0
     return {
         "kind": planned.study.sweep.summarizers[name].kind,

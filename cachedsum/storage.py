@@ -119,9 +119,11 @@ class Location:
     def read_arrays(self, *names: str) -> dict[str, np.ndarray]:
         """The named arrays, or all, of a file from `write_arrays`, checked against their CRCs."""
         try:
-            with self.open() as file, np.load(file, allow_pickle=False) as arrays:
-                return {name: arrays[name] for name in names or arrays.files}
-        except (zipfile.BadZipFile, FileNotFoundError, ValueError, KeyError, EOFError, NotImplementedError):
+            with self.open() as file, zipfile.ZipFile(file) as archive:
+                names = names or tuple(name.removesuffix(".npy") for name in archive.namelist())
+                # np.load on the archive would parse a member before its checksum is known, and may never reach it.
+                return {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in names}
+        except (zipfile.BadZipFile, FileNotFoundError, ValueError, KeyError, EOFError, RuntimeError):
             raise DamagedFileError(f"{self} is damaged or gone. Run the same command again to rebuild it.") from None
 
     def make_private_folder(self) -> None:

@@ -28,8 +28,10 @@ setup_commands:
 head_start_ray_commands:
   - ray stop
   # Delete --num-cpus=0 to have the head do work too.
+  # Autoscaler v2 counts the head among the workers, and would leave the last machine unused.
   - >-
-    source ~/node.sh; ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1 --disable-usage-stats
+    source ~/node.sh; RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop

@@ -90,6 +90,7 @@ boto3.client('s3').create_bucket(Bucket='study'); c.upload('study', 's3://study'
     refused bash -c ': < /dev/tcp/10.0.0.10/8265'
 
     ray job submit --address $server -- cachedsum run s3://study/sweep.yaml --out s3://study/run
+    timeout 600 bash -c 'until [ "$(pgrep -cx raylet)" = 3 ]; do sleep 2; done'    # both workers have joined
     ray exec cluster.yaml 'ray status'
     cachedsum status s3://study/run
     PYTHONPATH=$checkout python -c "from tests.helpers import predictions as p
@@ -101,8 +102,8 @@ assert len(p('local-run')) == 12 and p('s3://study/run') == p('local-run')"
     grep 'cannot be seen from the node' unseen.log
 
     ray down -y cluster.yaml
-    sleep 45    # a worker may leave only when it has missed the head
-    refused pgrep -x 'raylet|gcs_server'
+    # A worker leaves when it has missed the head for a minute.
+    timeout 180 bash -c 'while pgrep -r D,R,S -x "raylet|gcs_server" > /dev/null; do sleep 2; done'
     echo "Passed: the cluster's predictions equal the local run's, and no node is left."
 }
 

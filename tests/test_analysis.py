@@ -114,6 +114,20 @@ def test_an_incomplete_run_says_so_and_uses_complete_pairs(tmp_path):
     assert analysis.Findings(run).gain.pairs.tolist() == [2, 2]
 
 
+def test_the_answer_claims_nothing_about_an_n_without_results(tmp_path):
+    write_simulated_run(tmp_path, overrides=SMALL, status=lambda trial: "done" if trial.N == 8 else "pending")
+    text = answer(analysis.Findings(tmp_path))[0].replace("\N{NO-BREAK SPACE}", " ")
+    assert text.startswith("Summaries help at N = 8.") and "N = 256 cannot be judged" in text
+
+
+def test_cells_with_different_single_seeds_are_not_taken_for_repeats(tmp_path):
+    def status(trial):
+        return "done" if trial.seed == (trial.N == 8) else "failed"
+
+    write_simulated_run(tmp_path, overrides=SMALL, status=status)
+    assert "With one seed" in analysis.compare(tmp_path, {"arm": "cached"}, {"arm": "baseline"}).advice
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

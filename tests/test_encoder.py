@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 from cachedsum.errors import CachedsumError, InputError
 from cachedsum.summaries.encoder import Encoder
@@ -75,6 +76,13 @@ def test_long_text_is_split_between_events_and_never_dropped(name):
 
     [[tokens]] = Splitter(tokenizer, 40).split([["a [SEP] b"]])
     assert tokens.count(tokenizer.sep_token_id) == 1
+
+
+def test_a_roberta_is_given_no_more_tokens_than_it_has_positions():
+    shape = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "max_position_embeddings": 34}
+    model = transformers.RobertaModel(transformers.RobertaConfig(**shape))
+    encoder = Encoder(model, load_tokenizer(model_named(SMALL_BERT).folder()))
+    assert encoder.splitter.limit == 32 and encoder.encode([["a"] * 99]).shape == (1, 8)
 
 
 def test_bfloat16_is_close_and_cached_apart(modernbert):

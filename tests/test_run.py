@@ -101,18 +101,37 @@ def test_a_failed_trial_does_not_stop_the_others(home):
     for trial in (blocked, free):
         shutil.rmtree(home / f"run/trials/{trial}")
     (home / f"run/trials/{blocked}/weights.safetensors").mkdir(parents=True)
+    shutil.rmtree(home / "cache/summaries-v1")  # which these two baselines do not need
 
     process = cachedsum_cli("run", "sweep.yaml", "--out", "run", cwd=home)
     assert process.returncode == 1 and f"1 failed, such as {blocked}" in process.stdout
+    assert "Encoding" not in process.stderr
     assert pd.read_parquet(home / "run/results.parquet").status.tolist() == ["failed"] + ["done"] * 11
     status = cachedsum_cli("status", home / "run").stdout
     assert "11 of 12 trials done" in status and "Is a directory" in status
     assert "1 failed" in (home / "run/report/index.html").read_text()
 
 
+def test_a_disk_that_is_full_for_the_workers_stops_the_run(home):
+    (home / "sitecustomize.py").write_text(
+        "import os\n"
+        "def replace(source, target, replace=os.replace):\n"
+        "    str(target).endswith('.safetensors') and os.write(os.open('/dev/full', os.O_WRONLY), b'x')\n"
+        "    replace(source, target)\n"
+        "os.replace = replace\n"
+    )
+    seeds = f"grid.seed={list(range(20))}"
+    process = cachedsum_cli(
+        "run", "sweep.yaml", "--out", "run", "--set", seeds, cwd=home, env={"PYTHONPATH": str(home)}
+    )
+    assert process.returncode == 1 and "The disk is full" in process.stderr and "Traceback" not in process.stderr
+    assert pd.read_parquet(home / "run/results.parquet").status.value_counts().to_dict() == {"pending": 108, "done": 12}
+    assert len(list(home.glob("run/trials/*"))) < 20 and not list(home.glob("run/**/.writing-*"))
+
+
 def test_plan_and_encode_share_the_cache_across_sweeps(home):
     text = ["--set", f"summarizers.text={{kind: text, model: {SMALL_BERT}}}", "--set", "grid.S=3"]
-    encoded = cachedsum.encode(home / "sweep.yaml", text[1::2], quiet=True)
+    encoded = cachedsum.encode(home / "sweep.yaml", overrides=text[1::2], quiet=True)
     assert encoded["pooled"]["encoded"] < encoded["pooled"]["distinct_texts"]
     assert 100 < encoded["text"]["encoded"] == encoded["text"]["distinct_texts"] < 800
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachedsum.data import tables
-from cachedsum.errors import CachedsumError, InputError
+from cachedsum.errors import CachedsumError, InputError, unseen
 from cachedsum.storage import Location
 
 _CLOCK_RESOLUTION_SECONDS = 1.1
@@ -24,7 +24,9 @@ class Shard:
     """Changes whenever the file does."""
 
     def check_unchanged(self) -> None:
-        if _stamp(self.file, self.file.info()) != self.stamp:
+        if not (stamp := _stamp(self.file, self.file.info())):
+            raise unseen(self.file)
+        if stamp != self.stamp:
             raise CachedsumError(f"{self.file} changed during the run. Let the writer finish, then run again.")
 
 

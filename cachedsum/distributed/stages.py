@@ -1,9 +1,8 @@
 """The Ray Data stages: preparing shards, and encoding summaries on a pool of actors."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -96,6 +95,7 @@ class _EncodingActor:
 
             from cachedsum.summaries.encoder import Encoder
 
+            self._cache.check_visible()
             torch.set_num_threads(1)
             self._encoder = Encoder.load(self._cache.model, self._device, self._batch_tokens)
         passages: Passages = ray.get(self._shared[unit["group"]])
@@ -110,17 +110,10 @@ class _EncodingActor:
         return {"seconds": time.perf_counter() - started, "exact_tokens": encoder.tokens_encoded - tokens_before}
 
 
-@dataclass
-class EncodingCost:
-    encoded: int = 0
-    tokens: int = 0
-    actor_seconds: float = 0.0
-
-
 def encode(
     name: str, cache: SummaryCache, missing: list[Passages], hardware: Hardware, reporter: Reporter
-) -> EncodingCost:
-    """Encode the passages into the cache. The actors, and their GPUs, are released before it returns."""
+) -> Generator[Row, None, None]:
+    """Encode the passages into the cache, giving each shard's cost. At the end the actors release their GPUs."""
     units = encoding_units(missing, hardware.device, hardware.encoders())
     on_gpu = hardware.device == "cuda"
     pool = ray.data.ActorPoolStrategy(
@@ -140,11 +133,8 @@ def encode(
         "max_task_retries": RETRIES,
     }
     cache.describe()
-    cost, title = EncodingCost(), f"Encoding {name}"
+    title = f"Encoding {name}"
     with reporter.stage(title, sum(map(len, missing)), sum(unit["tokens"] for unit in units)) as stage:
         for row in _map(title, units, _EncodingActor, hardware, **options):
-            cost.encoded += row["stop"] - row["first"]
-            cost.tokens += row["exact_tokens"]
-            cost.actor_seconds += row["seconds"]
-            stage.advance(row["stop"] - row["first"], row["tokens"])
-    return cost
+            stage.advance(count := row["stop"] - row["first"], row["tokens"])
+            yield {"encoded": count, "tokens": row["exact_tokens"], "actor_seconds": row["seconds"]}

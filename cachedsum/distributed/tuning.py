@@ -2,7 +2,6 @@
 
 import time
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -18,10 +17,11 @@ from cachedsum.distributed import stages
 from cachedsum.distributed.hardware import Hardware
 from cachedsum.distributed.session import environment
 from cachedsum.distributed.tensorboard import TensorBoardLogger
-from cachedsum.errors import explain
+from cachedsum.errors import CachedsumError, explain
 from cachedsum.progress import Reporter, Stage
 from cachedsum.runs import workload
 from cachedsum.runs.folder import RESULTS, Outcome, RunFolder
+from cachedsum.runs.ledger import Ledger
 from cachedsum.runs.study import Plan
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.cache import CacheIndex
@@ -55,6 +55,8 @@ def _trainable(config: dict[str, Any], shared: _Shared) -> None:
     except Exception as error:
         if not (message := explain(error)):
             raise  # Tune tries again in a new process
+        if isinstance(error, OSError):  # storage has failed, and would fail every other trial after its training
+            return tune.report({"stop_run": message})
         outcome = {"status": "failed", "error": message}
     tune.report({key: value for key, value in outcome.items() if key in RESULTS.names})
 
@@ -97,12 +99,11 @@ class _Monitor(tune.Callback):
         work: dict[str, float],
         max_epochs: int,
         hardware: Hardware,
-        on_outcome: Callable[[str, Outcome], None],
-        on_tick: Callable[[], None],
+        ledger: Ledger,
     ) -> None:
         self._stage, self._work_left, self._hardware = stage, dict(work), hardware
         self._epoch_work = {trial_id: whole / max_epochs for trial_id, whole in work.items()}
-        self._on_outcome, self._on_tick = on_outcome, on_tick
+        self._ledger, self._stop_because = ledger, ""
         self._last_advance = time.monotonic()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,7 +111,9 @@ class _Monitor(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **_: Any) -> None:
         self._last_advance, trial_id = time.monotonic(), trial.config["trial_id"]
-        if "status" in result:
+        if "stop_run" in result:
+            self._stop_because = result["stop_run"]
+        elif "status" in result:
             self._finish(trial_id, {key: result[key] for key in RESULTS.names[1:] if key in result})
         elif "epoch" in result and trial_id in self._work_left:
             work = min(self._epoch_work[trial_id], self._work_left[trial_id])
@@ -126,14 +129,16 @@ class _Monitor(tune.Callback):
         self._finish(trial.config["trial_id"], {"status": "failed", "error": message})
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **_: Any) -> None:
-        self._on_tick()
+        if self._stop_because:  # raised here, where Tune does not take it for one trial's error
+            raise CachedsumError(self._stop_because)
+        self._ledger.save_now_and_then()
         self._stage.advance()
         if time.monotonic() - self._last_advance > self._hardware.wanted.stall_minutes * 60:
             raise self._hardware.stalled("Training")
 
     def _finish(self, trial_id: str, outcome: Outcome) -> None:
         if trial_id in self._work_left:
-            self._on_outcome(trial_id, outcome)
+            self._ledger.add_outcome(trial_id, outcome)
             self._stage.advance(1, self._work_left.pop(trial_id))
 
 
@@ -142,14 +147,12 @@ def run_trials(
     trials: list[Trial],
     data: dict[str, TaskData],
     indexes: dict[str, CacheIndex],
-    folder: RunFolder,
+    ledger: Ledger,
     hardware: Hardware,
     reporter: Reporter,
-    on_outcome: Callable[[str, Outcome], None],
-    on_tick: Callable[[], None],
 ) -> tune.ResultGrid:
     """Run these trials under a new Tuner, the longest first. Tune also returns normally after Ctrl-C."""
-    sweep = plan.study.sweep
+    sweep, folder = plan.study.sweep, ledger.folder
     resources = sweep.resources
     work = {trial.trial_id: workload.trial_cost(trial, plan.cohorts[trial.task]) for trial in trials}
     trials = sorted(trials, key=lambda trial: -work[trial.trial_id])
@@ -179,7 +182,7 @@ def run_trials(
         reporter.stage("Training trials", len(trials), sum(work.values())) as stage,
         environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}),
     ):
-        monitor = _Monitor(stage, work, sweep.training.max_epochs, hardware, on_outcome, on_tick)
+        monitor = _Monitor(stage, work, sweep.training.max_epochs, hardware, ledger)
         return tune.Tuner(
             trainable,
             param_space={key: tune.choice(list({config[key] for config in configs})) for key in configs[0]},

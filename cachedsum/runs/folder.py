@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cachedsum.config import Sweep
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import HELD_OUT
@@ -56,12 +57,16 @@ class RunFolder:
         manifest = self.manifest()
         return manifest is not None and manifest["sweep"]["name"] == sweep_name
 
-    def manifest_of(self, sweep_name: str) -> dict[str, Any] | None:
+    def manifest_of(self, sweep: Sweep) -> dict[str, Any] | None:
         """The manifest, if the sweep has run here before. Refuses a folder that holds anything else."""
         manifest = self.manifest()
-        if manifest and manifest["sweep"]["name"] != sweep_name:
+        if manifest and manifest["sweep"]["name"] != sweep.name:
             raise InputError(f"{self.root} belongs to the sweep `{manifest['sweep']['name']}`. Choose another --out.")
-        if not manifest and (self.root.is_file() or any(not at.name.startswith(".") for at in self.root.children())):
+
+        def is_foreign(child: Location) -> bool:
+            return not child.name.startswith(".") and not f"{sweep.cache}/".startswith(f"{child}/")
+
+        if not manifest and (self.root.is_file() or any(map(is_foreign, self.root.children()))):
             raise InputError(f"{self.root} is not a run folder, and not empty. Choose another --out.")
         return manifest
 

@@ -17,6 +17,7 @@ from cachedsum.storage import Location
 
 BEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 12.0
+_SETTLING_SECONDS = 0.3
 
 
 def _machine() -> list[object]:
@@ -49,11 +50,11 @@ class Lease:
             time.sleep(BEAT_SECONDS / 4)
             earlier, holder = holder, self.holder()
             if holder and holder != earlier:
-                raise InputError(
-                    f"{self._run} is in use by another run (process {holder['pid']} on {holder['machine'][0]}). "
-                    "Wait for it, stop it, or choose another --out."
-                )
+                raise self._in_use(holder)
         self._beat()
+        time.sleep(_SETTLING_SECONDS)  # of two that arrive together, the later writer stays
+        if (holder := self.holder()) and holder["token"] != self._token:
+            raise self._in_use(holder)
         self._heart.start()
         return self
 
@@ -69,6 +70,12 @@ class Lease:
     def check(self) -> None:
         if self._lost:
             raise CachedsumError(f"Another run has taken over {self._run}, so this one stops. No result is lost.")
+
+    def _in_use(self, holder: dict[str, Any]) -> InputError:
+        return InputError(
+            f"{self._run} is in use by another run (process {holder['pid']} on {holder['machine'][0]}). "
+            "Wait for it, stop it, or choose another --out."
+        )
 
     def _beat(self) -> None:
         self._file.write_json({"token": self._token, "machine": _machine(), "pid": os.getpid(), "time": time.time()})

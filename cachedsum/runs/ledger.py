@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cachedsum.runs.folder import Outcome, RunFolder, results_table
+from cachedsum.runs.lease import Lease
 from cachedsum.runs.study import Plan
 from cachedsum.runs.trials import METHOD_VERSION, Trial
 
@@ -17,8 +18,8 @@ _ADDING_UP = ("encoded", "tokens", "actor_seconds")
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder, plan: Plan, earlier: dict[str, Any] | None) -> None:
-        self.folder, self._plan = folder, plan
+    def __init__(self, folder: RunFolder, plan: Plan, earlier: dict[str, Any] | None, lease: Lease) -> None:
+        self.folder, self._plan, self._lease = folder, plan, lease
         self._rows = [{"trial_id": trial.trial_id, **trial.axes()} for trial in plan.trials]
         self.outcomes = folder.outcomes(trial.trial_id for trial in plan.trials)
         self._manifest = _manifest(plan, earlier or {})
@@ -32,13 +33,14 @@ class Ledger:
 
     def begin(self) -> None:
         """Write the plan, in which trials that failed before are pending again."""
-        self.folder.write_manifest(self._manifest)
+        self._lease.check()
+        self.folder.write_manifest(self._manifest)  # first, as it marks the folder as this sweep's
         for trial in self.with_status("failed"):
             self.folder.trial_file(trial.trial_id, "failure.json").delete()
             del self.outcomes[trial.trial_id]
         for task, cohort in self._plan.cohorts.items():
             self.folder.write_task(cohort, self._plan.described[task])
-        self._save_results()
+        self._save()
 
     def add_outcome(self, trial_id: str, outcome: Outcome) -> None:
         self.outcomes[trial_id], self._has_news = outcome, True
@@ -46,24 +48,28 @@ class Ledger:
             self.folder.record(trial_id, outcome)
 
     def add_encoding(self, summarizer: str, record: dict[str, Any]) -> None:
+        """The cost of more encoding, or the summaries' totals."""
         entry = self._manifest["summarizers"][summarizer]
-        entry |= record | {key: entry.get(key, 0) + record[key] for key in _ADDING_UP}
-        self.folder.write_manifest(self._manifest)
+        entry |= record | {key: entry.get(key, 0) + record.get(key, 0) for key in _ADDING_UP}
+        self._has_news = True
+        self.save_now_and_then()
 
     def save_now_and_then(self) -> None:
+        self._lease.check()
         if self._has_news and time.monotonic() - self._saved_at > _SAVE_INTERVAL_SECONDS:
-            self._save_results()
+            self._save()
 
     def finish(self, seconds: dict[str, float], hardware: str) -> None:
         """Also after an interruption, when workers may have stored results that the driver has not heard of."""
         self.outcomes |= self.folder.outcomes(trial.trial_id for trial in self.with_status("pending", "failed"))
-        self._save_results()
         for stage, spent in seconds.items():
             self._manifest["seconds"][stage] = self._manifest["seconds"].get(stage, 0.0) + spent
         self._manifest |= {"hardware": hardware, "versions": _versions()}
-        self.folder.write_manifest(self._manifest)
+        self._save()
 
-    def _save_results(self) -> None:
+    def _save(self) -> None:
+        self._lease.check()
+        self.folder.write_manifest(self._manifest)
         self.folder.write_results(results_table(self._rows, self.outcomes))
         self._saved_at, self._has_news = time.monotonic(), False
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure
+from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure, unseen
 from cachedsum.hashing import digest
 from cachedsum.storage import Location
 from cachedsum.summaries.language_model import LanguageModel
@@ -87,6 +87,11 @@ class SummaryCache:
     def describe(self) -> None:
         self.folder.parent.keep_from_uploads()
         (self.folder / "about.json").write_json(asdict(self.model))
+
+    def check_visible(self) -> None:
+        """On a worker, after `describe`. A node that lacks the mount would write shards to its own disk."""
+        if not (self.folder / "about.json").is_file():
+            raise unseen(self.root)
 
     def write(self, keys: np.ndarray, vectors: np.ndarray) -> None:
         if not np.isfinite(vectors).all():

@@ -26,6 +26,9 @@ class Encoder:
         self.model = model.eval()
         self._batch_tokens = batch_tokens or _BATCH_TOKENS[model.device.type]
         stated = [tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None)]
+        positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+        if positions is not None and getattr(positions, "padding_idx", None) is not None:  # RoBERTa counts from there
+            stated.append(positions.num_embeddings - positions.padding_idx - 1)
         limit = min((size for size in stated if size and size < 1e9), default=_UNSTATED_LIMIT)
         self.splitter = Splitter(tokenizer, limit)
         self._packed = PackedModernBert(model) if PackedModernBert.supports(model.config) else None

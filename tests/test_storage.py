@@ -1,0 +1,42 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from cachedsum import InputError, load_sweep
+from cachedsum.errors import DamagedFileError
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.lease import Lease
+from cachedsum.storage import Location
+
+
+def test_no_flipped_bit_in_stored_arrays_goes_unnoticed(tmp_path):
+    file, array = Location.parse(tmp_path / "arrays.npz"), np.arange(5_000)
+    file.write_arrays({"array": array})
+    sound, damaged = file.read_bytes(), 0
+    for position in [*range(200), *range(len(sound) - 90, len(sound))]:
+        content = bytearray(sound)
+        content[position] ^= 1 << position % 8
+        (tmp_path / "arrays.npz").write_bytes(content)
+        try:
+            assert np.array_equal(file.read_arrays("array")["array"], array)
+        except DamagedFileError:
+            damaged += 1
+    assert damaged > 150
+
+
+def test_of_two_drivers_that_start_together_one_is_refused(tmp_path):
+    leases = [Lease(Location.parse(tmp_path)) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        errors = [attempt.exception() for attempt in [pool.submit(lease.__enter__) for lease in leases]]
+    leases[errors.index(None)].__exit__()
+    assert {type(error) for error in errors} == {type(None), InputError}
+
+
+def test_a_new_run_folder_may_hold_its_cache_and_nothing_else(tmp_path):
+    folder, sweep = RunFolder(Location.parse(tmp_path)), load_sweep("demo", {"cache": tmp_path / "cache"})
+    (tmp_path / "cache").mkdir()
+    assert folder.manifest_of(sweep) is None
+    (tmp_path / "cach").mkdir()
+    with pytest.raises(InputError, match="not empty"):
+        folder.manifest_of(sweep)
