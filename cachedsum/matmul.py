@@ -1,4 +1,4 @@
-"""Linear layers that use all of an x86 CPU.
+"""Matrix products that use all of an x86 CPU.
 
 PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, which PyTorch also
 ships, picks its kernels by what the processor can do, and is twice as fast there.
@@ -13,6 +13,10 @@ from torch.nn import functional
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_PRODUCT = 4_000_000
+# PyTorch's fused attention multiplies through MKL too. Where that is slow, plain products win on long sequences.
+_MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+_LONG_SEQUENCE = 1_024
+_QUERIES_AT_ONCE = 128
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -60,3 +64,16 @@ class Linear(nn.Linear):
 def frozen_linear(rows: Tensor, layer: nn.Linear) -> Tensor:
     """For inference. One kernel serves every size, so that a row's result does not depend on its batch."""
     return _product(rows, layer.weight, layer.bias) if _suits_onednn(layer.weight) else layer(rows)
+
+
+def frozen_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """`scaled_dot_product_attention` on [sequences, heads, length, size], for inference."""
+    if not (mask is None and _MKL_IS_SLOW and _suits_onednn(query) and query.shape[2] >= _LONG_SEQUENCE):
+        return functional.scaled_dot_product_attention(query, key, value, mask)
+    attended = []
+    for queries, keys, values in zip(*(part.flatten(0, 1) for part in (query, key, value)), strict=True):
+        keys, values = keys.contiguous(), values.T.contiguous()
+        for block in (queries * queries.shape[1] ** -0.5).split(_QUERIES_AT_ONCE):
+            scores = _product(block, keys)
+            attended.append(_product(torch.softmax(scores, -1, out=scores), values))
+    return torch.cat(attended).view(query.shape)

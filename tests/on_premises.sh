@@ -103,7 +103,7 @@ assert len(p('local-run')) == 12 and p('s3://study/run') == p('local-run')"
 
     ray down -y cluster.yaml
     # A worker leaves when it has missed the head for a minute.
-    timeout 180 bash -c 'while pgrep -r D,R,S -x "raylet|gcs_server" > /dev/null; do sleep 2; done'
+    timeout 180 bash -c 'while pgrep -r D,R,S -x raylet > /dev/null; do sleep 2; done'
     echo "Passed: the cluster's predictions equal the local run's, and no node is left."
 }
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.func import functional_call
 
 from cachedsum.config import Architecture
-from cachedsum.matmul import Linear
+from cachedsum.matmul import Linear, frozen_attention
 from cachedsum.model.network import Batch, Network
 
 ARMS = [None, "film", "token"]
@@ -81,3 +81,9 @@ def test_the_fast_linear_layer_equals_pytorchs(inputs, outputs, bias):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(result.sin().sum(), [rows, *layer.parameters()]) for result in results]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+def test_attention_by_plain_products_equals_pytorchs(monkeypatch):
+    monkeypatch.setattr("cachedsum.matmul._MKL_IS_SLOW", True)
+    parts = torch.randn(2, 1_030, 3, 2, 16, generator=torch.Generator().manual_seed(0)).permute(2, 0, 3, 1, 4)
+    torch.testing.assert_close(frozen_attention(*parts, None), nn.functional.scaled_dot_product_attention(*parts))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cachedsum.matmul import frozen_linear
+from cachedsum.matmul import frozen_attention, frozen_linear
 
 _BLOCK = 32
 # Matrix products of a few rows take another kernel, whose rounding would make a vector depend on its batch.
@@ -90,8 +90,7 @@ class PackedModernBert:
         count, length = run.shape[:2]
         if mask is None or mask.dim() == 2:
             query, key, value = run.permute(2, 0, 3, 1, 4)
-            attended = functional.scaled_dot_product_attention(query, key, value, mask)
-            return attended.transpose(1, 2).reshape(count * length, -1)
+            return frozen_attention(query, key, value, mask).transpose(1, 2).reshape(count * length, -1)
         reach, padded_length = self._reach, len(mask) * _BLOCK
         results = []
         for sequence in run:
