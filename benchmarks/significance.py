@@ -98,7 +98,7 @@ def main() -> None:
     cases += [Case(3, "subjects", 1, 1, subjects=300, prevalence=positives / 300) for positives in (30, 15, 8)]
     print(f"{studies:,} studies with no difference, and as many with a gain of {TRUE_GAIN} AUROC, per row.\n")
     print(
-        "| Seeds | Main noise | Labels per subject | Cells | Positives per label | False positives | Coverage | Power "
+        "| Seeds | Main noise | Labels per subject | Cells | Positive subjects | False positives | Coverage | Power "
         "| Declined | Wilcoxon's false positives |\n" + "|---" * 10 + "|"
     )
     with Pool() as pool:

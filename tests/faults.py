@@ -30,7 +30,7 @@ STAGES = {
     "train": ("Training trials", "ray::ImplicitFunc"),
 }
 VICTIMS = ("driver", "node", "worker")
-SHARDS = 40
+SHARDS = 80
 _FINISHED_WORK = {
     "prepare": ("cache/prepared-v1", ".npz"),
     "encode": ("cache/summaries-v1", ".parquet"),
@@ -38,9 +38,10 @@ _FINISHED_WORK = {
 }
 
 
-def write_sweep(home):
+def write_sweep(home, seeds=2):
     """One with enough pieces of work in each stage to be caught in the middle of it."""
-    small_sweep(home, summarizers={"text": {"kind": "text", "model": SMALL_BERT}}, oracle=None)
+    grid = {"N": 4, "S": 24, "integration": ["film", "token"], "source": ["recent", "distant"], "seed": [*range(seeds)]}
+    small_sweep(home, summarizers={"text": {"kind": "text", "model": SMALL_BERT}}, grid=grid, oracle=None)
     events = pq.read_table(home / "meds/data/0.parquet")
     for shard in range(SHARDS):
         own = pc.equal(pc.divide(pc.subtract(events["subject_id"], 1), 400 // SHARDS), shard)
@@ -81,7 +82,7 @@ class Round:
 
     def is_in(self, stage):
         """Whether the driver's last word is that it is at this stage, and not yet through."""
-        lines = self.log.read_text().splitlines()
+        lines = [line for line in self.log.read_text().splitlines() if not line.startswith("A node was lost")]
         if not lines or not lines[-1].startswith(STAGES[stage][0]):
             return False
         done, _, total = lines[-1].split(": ")[1].split(",")[0].partition("/")
@@ -114,6 +115,7 @@ class Round:
 
     def finish(self):
         assert self.driver.wait(timeout=900) == 0, self.log.read_text()
+        assert "\x1b" not in self.log.read_text(), self.log.read_text()
         self.check_nothing_was_lost_or_repeated()
         return predictions(self.folder / "run")
 
@@ -148,7 +150,7 @@ def main():
     with tempfile.TemporaryDirectory() as home, s3_server(), ray_cluster() as cluster:
         for _ in range(2):
             cluster.add_node(num_cpus=1)
-        sweep = write_sweep(Path(home))
+        sweep = write_sweep(Path(home), seeds=5)
         expected = Round(cluster, sweep, "undisturbed", Path(home, "log")).finish()
         sweeps = run_with_faults(cluster, sweep, itertools.islice(kinds, options.kills), expected, options.seed)
     print(f"{options.kills} kills in {sweeps} sweeps: equal predictions, and no finished work lost or done twice.")

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import sys
 import tempfile
 import threading
 import warnings
@@ -64,6 +65,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             address = address or os.environ.get("RAY_ADDRESS", "local")
             # Under `uv run`, Ray would upload the working directory, patient files and all.
             stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _on_raylet_message))
             on_terminate = signal.getsignal(signal.SIGTERM)
             if is_private := address in ("local", ""):
                 _start_private(stack)
@@ -72,6 +74,12 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the handler
         yield is_private
+
+
+def _on_raylet_message(message: Mapping[str, Any], **_: Any) -> None:
+    """Ray would print pages of coloured log for a lost node, whatever it is told."""
+    if any("marked dead" in line for line in message["lines"]):
+        print("A node was lost. Its work in flight starts again.", file=sys.stderr)
 
 
 def _init(address: str, worker_environment: Mapping[str, str], **options: Any) -> None:

@@ -129,8 +129,9 @@ def encode(
         ),
         "num_cpus": hardware.encoder_cpus(),
         "num_gpus": int(hardware.reserves_gpus),
-        "max_restarts": -1,
-        "max_task_retries": RETRIES,
+        # The bound is on restarts: a task uses up retries by the second until Ray has noticed that a node is dead.
+        "max_restarts": RETRIES,
+        "max_task_retries": -1,
     }
     cache.describe()
     title = f"Encoding {name}"
