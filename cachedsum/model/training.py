@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +35,7 @@ MAX_GRADIENT_NORM = 1.0
 # On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.
 _PIECE_EVENTS = {"cpu": 2_304, "cuda": None}
 _PREDICTION_BATCHES = 4
+_STEPS_PER_CALL = 16  # Lightning's hooks take a millisecond per call, and a step at N=8 about ten
 
 EpochRecord = dict[str, float | None]
 Pieces = list[tuple[Batch, Tensor]]
@@ -118,7 +120,7 @@ class _Trial(LightningModule):
         return self._optimiser
 
     def train_dataloader(self) -> range:
-        return range(-(-len(self._train_rows) // self._settings.batch_size))
+        return range(0, len(self._train_rows), self._settings.batch_size * _STEPS_PER_CALL)
 
     def on_train_epoch_start(self) -> None:
         self._epoch_started = time.perf_counter()
@@ -126,8 +128,9 @@ class _Trial(LightningModule):
         self._loss = torch.zeros((), device=self.device)
 
     def training_step(self, step: int) -> None:
-        self._loss += next(self._losses)
-        self._listener.on_step()
+        for loss in islice(self._losses, _STEPS_PER_CALL):
+            self._loss += loss
+            self._listener.on_step()
 
     def on_train_epoch_end(self) -> None:
         probability = predict(self.network.eval(), self._inputs, self._tuning_rows, self._settings.batch_size)
