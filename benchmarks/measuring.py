@@ -25,8 +25,9 @@ HEADER = "| Stage | Measured | Target | Met |\n|---|---|---|---|"
 
 
 def speed_up(stage, ours, baseline, target, remark=""):
-    measured = f"{baseline / ours:,.1f}x ({ours:,.3g} s against {baseline:,.{0 if baseline > 99 else 2}f} s{remark})"
-    return Row(stage, measured, f"{target}x", baseline / ours >= target)
+    ratio = baseline / ours
+    measured = f"{ratio:,.{0 if ratio > 99 else 2}f}x ({ours:,.3g} s against {baseline:,.{0 if baseline > 99 else 2}f} s{remark})"
+    return Row(stage, measured, f"{target}x", ratio >= target)
 
 
 def timed(work, *arguments):

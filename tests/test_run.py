@@ -58,6 +58,16 @@ def test_the_output_is_ours_alone(finished):
     assert "\x1b" not in process.stdout + process.stderr and "Tune" not in process.stdout
 
 
+def test_tensorboard_gets_every_epoch(finished):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = analysis.load(finished["run"])
+    for trial in run.select().itertuples():
+        [folder] = finished["run"].glob(f"tune/*/*_{trial.trial_id[:6]}")
+        curve = [point.value for point in EventAccumulator(str(folder)).Reload().Scalars("tuning/auroc")]
+        assert curve == pytest.approx(run.history(trial.trial_id).tuning_auroc.tolist())
+
+
 def test_actors_are_reused(finished):
     reports = [json.loads(file.read_text().splitlines()[0]) for file in finished["run"].glob("tune/*/*/result.json")]
     assert len(reports) == 12 and len({report["pid"] for report in reports}) <= os.cpu_count()

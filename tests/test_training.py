@@ -106,6 +106,13 @@ def test_summaries_are_standardised_on_train_rows_that_have_one():
     assert summaries.vectors.tolist() == [[-1, 0], [1, 0], [0, 0], [10, 2]]
 
 
+def test_step_memory_is_the_same_on_tensors_without_values(monkeypatch):
+    arguments = Architecture(), 50, "film", 16, (64, 40), "cpu"
+    real = training.step_memory_mb.__wrapped__(*arguments)
+    monkeypatch.setattr(training, "_FAKED_ABOVE_EVENTS", 0)
+    assert training.step_memory_mb.__wrapped__(*arguments) == real > 0
+
+
 def test_peak_memory_counts_what_is_alive_at_once():
     def step():
         first = torch.zeros(1_000)

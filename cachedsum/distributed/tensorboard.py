@@ -41,10 +41,11 @@ class TensorBoardLogger(TBXLoggerCallback):
             for summary in (experiment, *session):
                 writer.file_writer.add_summary(summary)
             self._trial_result[trial] = values
-        tags, step = (_FINAL, result.get("epochs")) if "status" in result else (_CURVES, result.get("epoch"))
-        for key, tag in tags.items():
-            if result.get(key) is not None:
-                writer.add_scalar(tag, result[key], step)
+        points = [(_CURVES, record, record["epoch"]) for record in result["new_epochs"]]
+        for tags, record, step in points + [(_FINAL, result, result.get("epochs"))] * ("status" in result):
+            for key, tag in tags.items():
+                if record.get(key) is not None:
+                    writer.add_scalar(tag, record[key], step)
         writer.flush()
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:

@@ -27,6 +27,7 @@ from cachedsum.runs.trials import Trial
 from cachedsum.summaries.cache import CacheIndex
 
 _SIGNS_OF_LIFE_PER_STALL = 5
+_REPORT_INTERVAL_SECONDS = 1
 _TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
@@ -47,21 +48,43 @@ class _Shared:
     session: str
 
 
+class _Reports:
+    """Tune makes a trial wait for the driver at each report, so epochs that take under a second go together."""
+
+    def __init__(self, stall_minutes: float) -> None:
+        self._silence = stall_minutes * 60 / _SIGNS_OF_LIFE_PER_STALL
+        self._epochs: list[dict[str, Any]] = []
+        self._sent_at = time.monotonic()
+
+    def on_epoch(self, record: dict[str, Any]) -> None:
+        self._epochs.append(record)
+        if time.monotonic() - self._sent_at > _REPORT_INTERVAL_SECONDS:
+            self.send(record)
+
+    def on_step(self) -> None:
+        if time.monotonic() - self._sent_at > self._silence:  # so that a long epoch is not taken for a hang
+            self.send({})
+
+    def send(self, metrics: dict[str, Any]) -> None:
+        tune.report(metrics | {"new_epochs": self._epochs})
+        self._epochs, self._sent_at = [], time.monotonic()
+
+
 def _trainable(config: dict[str, Any], shared: _Shared) -> None:
-    trial_id = config["trial_id"]
+    trial_id, reports = config["trial_id"], _Reports(shared.resources.stall_minutes)
     try:
         # A worker can be lost after it has stored its result, and before Tune has heard of it.
-        outcome = shared.folder.finished(trial_id) or _train(ray.get(shared.trials)[trial_id], shared)
+        outcome = shared.folder.finished(trial_id) or _train(ray.get(shared.trials)[trial_id], shared, reports)
     except Exception as error:
         if not (message := explain(error)):
             raise  # Tune tries again in a new process
         if isinstance(error, OSError):  # storage has failed, and would fail every other trial after its training
-            return tune.report({"stop_run": message})
+            return reports.send({"stop_run": message})
         outcome = {"status": "failed", "error": message}
-    tune.report({key: value for key, value in outcome.items() if key in RESULTS.names})
+    reports.send({key: value for key, value in outcome.items() if key in RESULTS.names})
 
 
-def _train(trial: Trial, shared: _Shared) -> Outcome:
+def _train(trial: Trial, shared: _Shared, reports: _Reports) -> Outcome:
     import torch
 
     from cachedsum.model.training import Listener
@@ -72,18 +95,8 @@ def _train(trial: Trial, shared: _Shared) -> Outcome:
     if trial.summarizer:
         kind, index = shared.summaries[trial.summarizer]
         summaries = execution.load_summaries(trial, kind, data, ray.get(index), shared.session)
-    last_report = time.monotonic()
-
-    def report(record: dict[str, Any]) -> None:
-        nonlocal last_report
-        tune.report(dict(record))
-        last_report = time.monotonic()
-
-    def show_life() -> None:  # so that a long epoch is not taken for a hang
-        if time.monotonic() - last_report > shared.resources.stall_minutes * 60 / _SIGNS_OF_LIFE_PER_STALL:
-            report({"alive": True})
-
-    listener, cuda_graphs = Listener(report, show_life), shared.resources.cuda_graphs and shared.device == "cuda"
+    listener = Listener(reports.on_epoch, reports.on_step)
+    cuda_graphs = shared.resources.cuda_graphs and shared.device == "cuda"
     try:
         return execution.run_trial(trial, data, summaries, shared.folder, shared.device, listener, cuda_graphs)
     finally:
@@ -115,8 +128,8 @@ class _Monitor(tune.Callback):
             self._stop_because = result["stop_run"]
         elif "status" in result:
             self._finish(trial_id, {key: result[key] for key in RESULTS.names[1:] if key in result})
-        elif "epoch" in result and trial_id in self._work_left:
-            work = min(self._epoch_work[trial_id], self._work_left[trial_id])
+        elif trial_id in self._work_left:
+            work = min(self._epoch_work[trial_id] * len(result["new_epochs"]), self._work_left[trial_id])
             self._work_left[trial_id] -= work
             self._stage.advance(0, work)
 

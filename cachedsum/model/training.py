@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -17,6 +17,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from scipy.special import expit
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional
 
 from cachedsum.choices import Integration
@@ -35,6 +36,7 @@ MAX_GRADIENT_NORM = 1.0
 # On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.
 _PIECE_EVENTS = {"cpu": 2_304, "cuda": None}
 _PREDICTION_BATCHES = 4
+_FAKED_ABOVE_EVENTS = 10_000
 _STEPS_PER_CALL = 16  # Lightning's hooks take a millisecond per call, and a step at N=8 about ten
 
 EpochRecord = dict[str, float | None]
@@ -194,7 +196,14 @@ def step_memory_mb(
     device: str,
 ) -> float:
     """The peak of one step on a whole batch of [rows, events]: weights, Adam's state, activations and gradients."""
-    network = Network(architecture, vocabulary, integration, summary_width).to(device)
+    # A CPU would spend seconds, and memory that training in pieces never needs. Tensors without values give the same.
+    with FakeTensorMode() if device == "cpu" and shape[0] * shape[1] > _FAKED_ABOVE_EVENTS else nullcontext():
+        with torch.device(device):
+            network = Network(architecture, vocabulary, integration, summary_width)
+        return _step_bytes(network, summary_width, shape, device) / 1e6
+
+
+def _step_bytes(network: Network, summary_width: int, shape: tuple[int, int], device: str) -> int:
     optimiser = optimiser_for(network, 0.0)
 
     def step(rows: int, events: int) -> Tensor:
@@ -207,7 +216,7 @@ def step_memory_mb(
     step(1, 1)  # creates Adam's state
     optimiser.zero_grad()
     state: list[Any] = [tensor for moments in optimiser.state.values() for tensor in moments.values()]
-    return peak_bytes(lambda: step(*shape), [*network.parameters(), *state]) / 1e6
+    return peak_bytes(lambda: step(*shape), [*network.parameters(), *state])
 
 
 @contextmanager
