@@ -25,8 +25,11 @@ HEADER = "| Stage | Measured | Target | Met |\n|---|---|---|---|"
 
 
 def speed_up(stage, ours, baseline, target, remark=""):
+    def figure(number):
+        return f"{number:,.{0 if number > 99 else 2}f}"
+
     ratio = baseline / ours
-    measured = f"{ratio:,.{0 if ratio > 99 else 2}f}x ({ours:,.3g} s against {baseline:,.{0 if baseline > 99 else 2}f} s{remark})"
+    measured = f"{figure(ratio)}x ({figure(ours)} s against {figure(baseline)} s{remark})"
     return Row(stage, measured, f"{target}x", ratio >= target)
 
 

@@ -22,7 +22,7 @@ def epoch_seconds(arm, events, train_rows, device="cpu", cuda_graphs=False):
 
 
 def _take_turns(events):
-    return [[epoch_seconds(arm, events, TRAIN_ROWS[events]) for arm in ARMS] for _ in range(2)]
+    return [[epoch_seconds(arm, events, TRAIN_ROWS[events]) for arm in ARMS] for _ in range(4)]
 
 
 def rows(data):
