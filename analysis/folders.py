@@ -43,8 +43,13 @@ class Folder:
         return self.filesystem.get_file_info(f"{self.path}/{name}").is_file
 
     def read(self, name: str) -> bytes:
-        with self.filesystem.open_input_file(f"{self.path}/{name}") as file:
-            return file.read()
+        """Again if a live run has replaced the file meanwhile: Arrow would cut the new content to the old size."""
+        path = f"{self.path}/{name}"
+        while True:
+            with self.filesystem.open_input_file(path) as file:
+                size, content = file.size(), file.read()
+            if self.filesystem.get_file_info(path).size == size:
+                return content
 
     def write(self, name: str, content: bytes) -> None:
         """Atomic, and on a local disk for the owner alone."""

@@ -113,8 +113,17 @@ class Location:
         with self.filesystem.open_input_stream(self.path) as stream:
             return stream.read()
 
+    def read_snapshot(self) -> bytes:
+        """One whole version of a file that may be replaced meanwhile."""
+        while True:
+            with self.open() as file:
+                size, content = file.size(), file.read()
+            # From an object store Arrow asks for the size first, and then for that many bytes of whatever is there.
+            if self.is_local or self.info().size == size:
+                return content
+
     def read_json(self) -> Any:
-        return json.loads(self.read_bytes())
+        return json.loads(self.read_snapshot())
 
     def read_arrays(self, *names: str) -> dict[str, np.ndarray]:
         """The named arrays, or all, of a file from `write_arrays`, checked against their CRCs."""

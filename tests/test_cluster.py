@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 import analysis
 import cachedsum
+from analysis.folders import Folder
 from cachedsum.distributed import session
 from cachedsum.storage import Location
 from tests import faults
@@ -154,6 +156,15 @@ def test_kills_in_every_stage_lose_nothing(cluster, tmp_path):
     expected = predictions(f"{BUCKET}/twin0") | predictions(f"{BUCKET}/twin1")
     kills = [("prepare", "driver"), ("encode", "worker"), ("train", "node")]
     assert len(expected) == 10 and faults.run_with_faults(cluster, sweep, kills, expected)
+
+
+def test_a_file_on_s3_is_read_whole_while_it_is_replaced(head):
+    file = Location.parse(f"{BUCKET}/live/run.json")
+    file.write_json("")
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [file.write_json("x" * length) for length in range(60)])
+        while not writing.done():
+            assert set(file.read_json() + json.loads(Folder.at(str(file.parent)).read(file.name))) <= {"x"}
 
 
 def test_expired_credentials_are_named():

@@ -127,7 +127,7 @@ class RunFolder:
         file = self.root / "results.parquet"
         if not file.is_file():
             raise InputError(f"{self.root} is not a run folder: it has no results.parquet. Give the --out of a run.")
-        return pq.read_table(pa.BufferReader(file.read_bytes()), columns=["trial_id", *AXES]).to_pylist()
+        return pq.read_table(pa.BufferReader(file.read_snapshot()), columns=["trial_id", *AXES]).to_pylist()
 
     def write_results(self, table: pa.Table) -> None:
         (self.root / "results.parquet").write_table(table)
