@@ -16,7 +16,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cachedsum.storage import Location
@@ -30,7 +29,13 @@ STAGES = {
     "train": ("Training trials", "ray::ImplicitFunc"),
 }
 VICTIMS = ("driver", "node", "worker")
-SHARDS = 80
+# Enough pieces of work in each stage to be caught in the middle of it.
+_LONGER = {
+    "shards": 80,
+    "summarizers": {"text": {"kind": "text", "model": SMALL_BERT}},
+    "grid": {"N": 4, "S": 24, "integration": ["film", "token"], "source": ["recent", "distant"], "seed": [*range(5)]},
+    "oracle": None,
+}
 _FINISHED_WORK = {
     "prepare": ("cache/prepared-v1", ".npz"),
     "encode": ("cache/summaries-v1", ".parquet"),
@@ -38,13 +43,12 @@ _FINISHED_WORK = {
 }
 
 
-def write_sweep(home, seeds=2):
-    """One with enough pieces of work in each stage to be caught in the middle of it."""
-    grid = {"N": 4, "S": 24, "integration": ["film", "token"], "source": ["recent", "distant"], "seed": [*range(seeds)]}
-    small_sweep(home, summarizers={"text": {"kind": "text", "model": SMALL_BERT}}, grid=grid, oracle=None)
+def write_sweep(home, shards, **changes):
+    """The tests' small sweep, on S3, with its data cut into this many shards."""
+    small_sweep(home, **changes)
     events = pq.read_table(home / "meds/data/0.parquet")
-    for shard in range(SHARDS):
-        own = pc.equal(pc.divide(pc.subtract(events["subject_id"], 1), 400 // SHARDS), shard)
+    for shard in range(shards):
+        own = events["subject_id"].to_numpy() % shards == shard
         pq.write_table(events.filter(own), home / f"meds/data/{shard}.parquet")
     upload(home, f"{BUCKET}/faults")
     return f"{BUCKET}/faults/sweep.yaml"
@@ -88,9 +92,9 @@ class Round:
         done, _, total = lines[-1].split(": ")[1].split(",")[0].partition("/")
         return total.isdigit() and done != total
 
-    def kill(self, stage, victim, chance):
-        """Returns False if the stage was over before the chance came."""
-        before = len(self.finished_work(stage))
+    def kill(self, stage, victim, chance, at_once):
+        """Once the stage has advanced, or `at_once`. Returns False if it was over before the chance came."""
+        before = -1 if at_once else len(self.finished_work(stage))
         while not (self.is_in(stage) and len(self.finished_work(stage)) > before):
             if self.driver.poll() is not None or any(map(self.is_in, list(STAGES)[list(STAGES).index(stage) + 1 :])):
                 return False
@@ -120,7 +124,7 @@ class Round:
         return predictions(self.folder / "run")
 
 
-def run_with_faults(cluster, sweep, kills, expected, seed=0):
+def run_with_faults(cluster, sweep, kills, expected, seed=0, at_once=()):
     """`kills` are (stage, victim) pairs. Returns how many sweeps it took to deal them."""
     chance, kills = random.Random(seed), list(kills)
     with tempfile.NamedTemporaryFile() as log:
@@ -131,7 +135,7 @@ def run_with_faults(cluster, sweep, kills, expected, seed=0):
                 for stage in STAGES:
                     # Three at most, since a fourth loss of the same piece of work is meant to stop the run.
                     for kill in [kill for kill in kills if kill[0] == stage][:3]:
-                        if current.kill(*kill, chance):
+                        if current.kill(*kill, chance, stage in at_once):
                             kills.remove(kill)
                             print(f"Sweep {number}: killed a {kill[1]} during {stage}.", flush=True)
                 assert current.finish() == expected, "predictions differ from an undisturbed run's"
@@ -150,7 +154,7 @@ def main():
     with tempfile.TemporaryDirectory() as home, s3_server(), ray_cluster() as cluster:
         for _ in range(2):
             cluster.add_node(num_cpus=1)
-        sweep = write_sweep(Path(home), seeds=5)
+        sweep = write_sweep(Path(home), **_LONGER)
         expected = Round(cluster, sweep, "undisturbed", Path(home, "log")).finish()
         sweeps = run_with_faults(cluster, sweep, itertools.islice(kinds, options.kills), expected, options.seed)
     print(f"{options.kills} kills in {sweeps} sweeps: equal predictions, and no finished work lost or done twice.")

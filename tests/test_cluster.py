@@ -143,19 +143,21 @@ def test_what_workers_lack_is_reported_at_the_start(finished, cluster):
     assert "Preparing" not in process.stderr
 
 
-def test_kills_in_every_stage_lose_nothing(cluster, tmp_path):
+def test_kills_in_every_stage_lose_nothing(finished, cluster, tmp_path):
     for _ in range(2):
         cluster.add_node(num_cpus=1)
-    sweep = faults.write_sweep(tmp_path)
-    # Two sweeps that fill one cache at once also give the undisturbed result.
-    twins = [
-        subprocess.Popen([CACHEDSUM, "run", sweep, "--out", f"{BUCKET}/twin{number}", "--set", f"grid.seed={number}"])
-        for number in range(2)
-    ]
-    assert [twin.wait(timeout=600) for twin in twins] == [0, 0]
-    expected = predictions(f"{BUCKET}/twin0") | predictions(f"{BUCKET}/twin1")
+    sweep, expected = faults.write_sweep(tmp_path, shards=20), predictions(finished["run"])
     kills = [("prepare", "driver"), ("encode", "worker"), ("train", "node")]
-    assert len(expected) == 10 and faults.run_with_faults(cluster, sweep, kills, expected)
+    assert faults.run_with_faults(cluster, sweep, kills, expected, at_once=["prepare", "encode"])
+
+
+def test_two_sweeps_fill_one_cache_at_once(finished, cluster):
+    cluster.add_node(num_cpus=2)
+    cache = "--set", f"cache={BUCKET}/twins"
+    commands = [run_command(f"twin{seed}", *cache, "--set", f"grid.seed={seed}") for seed in range(2)]
+    twins = [subprocess.Popen([CACHEDSUM, *command]) for command in commands]
+    assert [twin.wait(timeout=600) for twin in twins] == [0, 0]
+    assert predictions(f"{BUCKET}/twin0") | predictions(f"{BUCKET}/twin1") == predictions(finished["run"])
 
 
 def test_a_file_on_s3_is_read_whole_while_it_is_replaced(head):
