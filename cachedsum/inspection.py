@@ -97,7 +97,8 @@ def list_cache(cache: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
     entries = []
     for group in root.children():
         kind, _, version = group.name.partition("-v")
-        for folder in group.children() if kind in _CACHE_KINDS and version.isdigit() else ():
+        folders = group.children() if kind in _CACHE_KINDS and version.isdigit() else []
+        for folder in (folder for folder in folders if not folder.name.startswith(".")):
             about = folder / "about.json"
             text = ", ".join(map(str, about.read_json().values())) if about.is_file() else ""
             size = sum(info.size for info in folder.files().values())
