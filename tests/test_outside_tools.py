@@ -57,7 +57,7 @@ def test_tensorboard_shows_curves_and_a_full_hparams_table(tensorboard, browser)
     assert [heading.strip() for heading in headings[2:7]] == ["N", "S", "arm", "integration", "source"]
     assert any("held_out/auroc" in heading for heading in headings)
     assert rows.count() == 12
-    table = [dict(zip(headings[2:], row[2:], strict=True)) for row in rows.evaluate_all(cells)]
+    table = [dict(zip(headings[2:], row[2:-1], strict=True)) for row in rows.evaluate_all(cells)]
     assert not {heading for row in table for heading, cell in row.items() if not cell.strip()}
 
 

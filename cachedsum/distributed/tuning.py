@@ -1,9 +1,11 @@
 """Running trials with Ray Tune."""
 
+import pickle
 import time
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -28,6 +30,7 @@ from cachedsum.summaries.cache import CacheIndex
 
 _SIGNS_OF_LIFE_PER_STALL = 5
 _REPORT_INTERVAL_SECONDS = 1
+_NOTICING_SECONDS = 45
 _TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
@@ -103,6 +106,12 @@ def _train(trial: Trial, shared: _Shared, reports: _Reports) -> Outcome:
         torch.cuda.empty_cache()
 
 
+def _last_error(trial: TuneTrial) -> BaseException | None:
+    """From the file that this process has just written. Tune's own accessor reads the run folder, which lags."""
+    file = trial.pickled_error_file
+    return pickle.loads(Path(file).read_bytes()) if file else None
+
+
 class _Monitor(tune.Callback):
     """On the driver: passes outcomes on, shows progress and stops a sweep that has stalled."""
 
@@ -118,6 +127,7 @@ class _Monitor(tune.Callback):
         self._epoch_work = {trial_id: whole / max_epochs for trial_id, whole in work.items()}
         self._ledger, self._stop_because = ledger, ""
         self._last_advance = time.monotonic()
+        self._same_loss_until: dict[str, float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks into the run folder, and never needs this one back
@@ -133,8 +143,17 @@ class _Monitor(tune.Callback):
             self._work_left[trial_id] -= work
             self._stage.advance(0, work)
 
+    def on_trial_recover(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
+        """Until Ray has noticed that a node is dead, Tune sends the trial back there. That is one loss, not many."""
+        if not isinstance(_last_error(trial), ray.exceptions.RayActorError):
+            return
+        if time.monotonic() < self._same_loss_until.get(trial.trial_id, 0):
+            trial.run_metadata.num_failures = max(trial.num_failures - 1, 0)
+        else:
+            self._same_loss_until[trial.trial_id] = time.monotonic() + _NOTICING_SECONDS
+
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
-        error = trial.get_pickled_error()
+        error = _last_error(trial)
         if isinstance(error, ray.exceptions.RayTaskError):
             message = f"{type(error.cause).__name__}: {error.cause!s:.300} (traceback: tune/*/{trial}_*/error.txt)"
         else:
