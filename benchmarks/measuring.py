@@ -53,7 +53,7 @@ def matmul_rate(device="cpu", dtype=torch.float32):
     size = 8_192 if device == "cuda" else 1_536
     layer = torch.nn.Linear(size, size, bias=False, device=device, dtype=dtype)
     rows = torch.randn(size, size, device=device, dtype=dtype)
-    products = layer, lambda rows: frozen_linear(rows, layer)
+    products = layer, lambda rows: frozen_linear(rows, layer.weight)
     return 2 * size**3 / sorted(timed(product, rows)[0] for product in products for _ in range(12))[3]
 
 

@@ -16,7 +16,7 @@ _SMALLEST_PRODUCT = 4_000_000
 # PyTorch's fused attention multiplies through MKL too. Where that is slow, plain products win on long sequences.
 _MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 _LONG_SEQUENCE = 1_024
-_QUERIES_AT_ONCE = 128
+_QUERIES_AT_ONCE = 256
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -35,7 +35,7 @@ class _Linear(torch.autograd.Function):
         return _product(rows, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         rows, weight = context.saved_tensors
         flat_rows, flat = rows.flatten(0, -2), gradient.flatten(0, -2).contiguous()
         # oneDNN copies its first factor into row order, so the narrower one goes there.
@@ -44,14 +44,14 @@ class _Linear(torch.autograd.Function):
         else:
             of_weight = _product(flat.T, flat_rows.T)
         return (
-            _product(flat, weight.T).view(rows.shape),
+            _product(flat, weight.T).view(rows.shape) if context.needs_input_grad[0] else None,
             of_weight,
             flat.sum(0) if context.needs_input_grad[2] else None,
         )
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _suits_onednn(weight) and rows.numel() * len(weight) >= _SMALLEST_PRODUCT:
+    if _suits_onednn(weight) and rows.numel() * len(weight) >= _SMALLEST_PRODUCT and not torch.compiler.is_exporting():
         return _Linear.apply(rows, weight, bias)
     return functional.linear(rows, weight, bias)
 
@@ -61,9 +61,26 @@ class Linear(nn.Linear):
         return linear(rows, self.weight, self.bias)
 
 
-def frozen_linear(rows: Tensor, layer: nn.Linear) -> Tensor:
+def frozen_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """For inference. One kernel serves every size, so that a row's result does not depend on its batch."""
-    return _product(rows, layer.weight, layer.bias) if _suits_onednn(layer.weight) else layer(rows)
+    return _product(rows, weight, bias) if _suits_onednn(weight) else functional.linear(rows, weight, bias)
+
+
+def frozen_residual(states: Tensor, rows: Tensor, layer: nn.Linear) -> Tensor:
+    """states + layer(rows), which oneDNN does in one pass."""
+    if not _suits_onednn(layer.weight):
+        return states + layer(rows)
+    return torch.ops.mkldnn._linear_pointwise.binary(rows, states, layer.weight, layer.bias, "add")
+
+
+def frozen_gated_gelu(rows: Tensor, layer: nn.Linear) -> Tensor:
+    """GELU of the first half of layer(rows), times the second half."""
+    if not _suits_onednn(layer.weight) or layer.bias is not None:
+        signal, gate = layer(rows).chunk(2, dim=-1)
+        return functional.gelu(signal) * gate
+    of_signal, of_gate = layer.weight.chunk(2)
+    signal = torch.ops.mkldnn._linear_pointwise(rows, of_signal, None, "gelu", [], "none")
+    return torch.ops.mkldnn._linear_pointwise.binary(rows, signal, of_gate, None, "mul")
 
 
 def frozen_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:

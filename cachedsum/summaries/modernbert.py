@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cachedsum.matmul import frozen_attention, frozen_linear
+from cachedsum.matmul import frozen_attention, frozen_gated_gelu, frozen_linear, frozen_residual
 
 _BLOCK = 32
 # Matrix products of a few rows take another kernel, whose rounding would make a vector depend on its batch.
@@ -25,12 +25,22 @@ class PackedModernBert:
         self._model, self._config = model, model.config
         self._heads = model.config.num_attention_heads
         self._reach = model.config.sliding_window
+        self._projections = [
+            (self._paired(layer.attn.Wqkv.weight), self._paired(layer.attn.Wqkv.bias)) for layer in model.layers
+        ]
+
+    def _paired(self, weight: Any) -> Any:
+        """Puts the two numbers that a rotation mixes side by side, as one complex number. No score changes."""
+        if weight is None:
+            return None
+        parts = weight.detach().unflatten(0, (3, self._heads, 2, -1))
+        return torch.cat([parts[:2].transpose(2, 3).flatten(0, 3), parts[2].flatten(0, 2)])
 
     @staticmethod
     def supports(config: Any) -> bool:
-        return config.model_type == "modernbert" and all(
-            config.rope_parameters[kind].get("rope_type", "default") == "default" for kind in config.layer_types
-        )
+        if config.model_type != "modernbert" or config.hidden_activation != "gelu":
+            return False
+        return all(config.rope_parameters[kind].get("rope_type", "default") == "default" for kind in config.layer_types)
 
     def __call__(self, sequences: list[list[int]]) -> Tensor:
         """The float32 sum of each sequence's last hidden states. Sequences of equal length should be adjacent."""
@@ -44,30 +54,30 @@ class PackedModernBert:
         masks = {length: self._local_mask(length) for length, _ in runs}
 
         hidden = model.embeddings(torch.tensor([tokens + [0] * filler], device=device))[0]
-        for layer, kind in zip(model.layers, self._config.layer_types, strict=True):
-            projected = frozen_linear(layer.attn_norm(hidden), layer.attn.Wqkv).view(len(hidden), 3, self._heads, -1)
-            _rotate(projected[:, :2], *rotations[kind])
+        for layer, projection, kind in zip(model.layers, self._projections, self._config.layer_types, strict=True):
+            projected = frozen_linear(layer.attn_norm(hidden), *projection).view(len(hidden), 3, self._heads, -1)
+            _rotate(projected[:, :2], rotations[kind])
             attended = []
             for (length, count), run in zip(runs, projected.split(sizes), strict=False):
                 mask = masks[length] if kind == "sliding_attention" else None
                 attended.append(self._attend(run.view(count, length, *run.shape[1:]), mask))
             if filler:
                 attended.append(hidden.new_zeros(filler, hidden.shape[1]))
-            hidden += frozen_linear(torch.cat(attended) if len(attended) > 1 else attended[0], layer.attn.Wo)
+            hidden = frozen_residual(hidden, torch.cat(attended) if len(attended) > 1 else attended[0], layer.attn.Wo)
             for rows in hidden.tensor_split(max(len(hidden) // _CPU_ROWS, 1) if device.type == "cpu" else 1):
-                signal, gate = frozen_linear(layer.mlp_norm(rows), layer.mlp.Wi).chunk(2, dim=-1)
-                rows += frozen_linear(layer.mlp.act(signal) * gate, layer.mlp.Wo)
+                gated = frozen_gated_gelu(layer.mlp_norm(rows), layer.mlp.Wi)
+                rows += frozen_linear(gated, layer.mlp.Wo.weight, layer.mlp.Wo.bias)
         states = model.final_norm(hidden).float().split(sizes)
         return torch.cat(
             [run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)]
         )
 
-    def _rotation(self, kind: str, position: Tensor) -> tuple[Tensor, Tensor]:
+    def _rotation(self, kind: str, position: Tensor) -> Tensor:
         size = self._config.hidden_size // self._heads
         theta = self._config.rope_parameters[kind]["rope_theta"]
         frequency = 1.0 / theta ** (torch.arange(0, size, 2, device=position.device, dtype=torch.float32) / size)
         angle = position[:, None, None, None] * frequency
-        return angle.cos(), angle.sin()
+        return torch.complex(angle.cos(), angle.sin())
 
     def _local_mask(self, length: int) -> Tensor | None:
         """Additive. None if every token reaches all; [length, length] if short; else [blocks, 1, block, keys]."""
@@ -102,9 +112,9 @@ class PackedModernBert:
         return torch.cat(results) if count > 1 else results[0]
 
 
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
+def _rotate(heads: Tensor, rotation: Tensor) -> None:
     """Apply the rotary position embedding in place, computing in float32."""
-    first, second = heads.chunk(2, dim=-1)
-    new_first = (first * cos).sub_(second * sin)
-    second.copy_((second * cos).add_(first * sin))
-    first.copy_(new_first)
+    exact = heads.float()
+    torch.view_as_complex(exact.unflatten(-1, (-1, 2))).mul_(rotation)
+    if exact is not heads:
+        heads.copy_(exact)
