@@ -14,7 +14,7 @@ from .errors import AnalysisError
 from .findings import Findings, comparisons
 from .report import write_report
 from .run import Run, load
-from .tables import TABLES, overview
+from .tables import TABLES, build_table, overview
 from .tabular import Table
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ __all__ = [
 
 
 def figure(run: Any, name: str, task: str | None = None, margin: float = MARGIN) -> "Chart":
-    """One of the report's figures: gain, arms, size, integration, source, history or calibration."""
+    """One of the report's figures, named as its file is."""
     from .figures import DRAWINGS, draw
 
     _check_name(name, DRAWINGS)
@@ -47,7 +47,7 @@ def figure(run: Any, name: str, task: str | None = None, margin: float = MARGIN)
 def table(run: Any, name: str, task: str | None = None, margin: float = MARGIN) -> Table:
     """One of the report's tables, named as its file is. `.frame` has the numbers, and `.to_latex()` the LaTeX."""
     _check_name(name, TABLES)
-    return TABLES[name](Findings(run, task, margin)) or _nothing_for(name)
+    return build_table(name, Findings(run, task, margin)) or _nothing_for(name)
 
 
 def _check_name(name: str, known: Iterable[str]) -> None:

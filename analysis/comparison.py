@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .auroc import HeldOut
 from .errors import AnalysisError
+from .measures import Measure
 from .paired import ALPHA, MIN_SUBJECTS_PER_CLASS, PairedTest, by_seed, holm
 from .run import AXES, Run, load
+from .wording import value_name
 
 MARGIN = 0.01
-"""Arms whose AUROCs surely differ by less than this count as equivalent."""
+"""Arms whose AUROCs surely differ by less than this count as equivalent. For MAE it is a share of the error of
+always predicting the median."""
+MIRRORING_CONTROLS = ("shuffled", "no_tail", "stale")
 
 Selection = Mapping[str, Any]
 Lengths = tuple[float, float]
@@ -23,12 +26,13 @@ Lengths = tuple[float, float]
 
 @dataclass(frozen=True)
 class Comparison:
-    """Held-out AUROC of `a` minus that of `b`, averaged over cells and seeds."""
+    """The held-out score of `a` minus that of `b`, averaged over cells and seeds."""
 
     a: str
     b: str
-    auroc_a: float
-    auroc_b: float
+    measure: Measure
+    score_a: float
+    score_b: float
     test: PairedTest
     differences: np.ndarray
     """One per pair of trials."""
@@ -56,7 +60,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         if self.p_adjusted < ALPHA:
-            return "better" if self.estimate > 0 else "worse"
+            return "better" if self.estimate * self.measure.sign > 0 else "worse"
         return "equivalent" if -self.margin < self.ci_low and self.ci_high < self.margin else "inconclusive"
 
     @cached_property
@@ -64,11 +68,11 @@ class Comparison:
         test, notes = self.test, []
         if test.subject_df + 1 < MIN_SUBJECTS_PER_CLASS:
             return (
-                f"Not tested: the rarer class has {test.subject_df + 1:.0f} held-out subjects, and the test needs "
+                f"Not tested: {self.measure.limiting} {test.subject_df + 1:.0f} held-out subjects, and the test needs "
                 f"{MIN_SUBJECTS_PER_CLASS}. More subjects would help; more seeds would not."
             )
         if test.declines:
-            return "Not tested: neither arm's AUROC varies, so its error cannot be estimated. More subjects would help."
+            return "Not tested: neither arm's score varies, so its error cannot be estimated. More subjects would help."
         if self.verdict == "inconclusive":
             alpha = ALPHA * self.p_value / self.p_adjusted if self.p_value < ALPHA else ALPHA
             notes.append(test.what_would_settle(self.margin, alpha, self.subjects))
@@ -77,8 +81,8 @@ class Comparison:
         return " ".join(notes)
 
     def to_dict(self) -> dict[str, Any]:
-        names = "a b auroc_a auroc_b estimate ci_low ci_high p_value p_adjusted verdict margin advice cells subjects"
-        row = {name: getattr(self, name) for name in names.split()}
+        names = "a b score_a score_b estimate ci_low ci_high p_value p_adjusted verdict margin advice cells subjects"
+        row = {"metric": self.measure.column} | {name: getattr(self, name) for name in names.split()}
         return row | {"seeds": self.test.seeds, "pairs": len(self.differences)}
 
     def paper_protocol(self, family_size: int = 1) -> dict[str, float]:
@@ -102,13 +106,13 @@ class Comparison:
 
     def __repr__(self) -> str:
         return (
-            f"{self.a} against {self.b}: {self.estimate:+.4f} AUROC, 95% interval {self.ci_low:+.4f} to "
+            f"{self.a} against {self.b}: {self.estimate:+.4f} {self.measure.name}, 95% interval {self.ci_low:+.4f} to "
             f"{self.ci_high:+.4f}, p = {self.p_adjusted:.2g}: {self.verdict}. {self.advice}"
         ).strip()
 
 
 def compare(run: Any, a: Selection, b: Selection, margin: float = MARGIN, history: Lengths | None = None) -> Comparison:
-    """Test whether the trials that `a` selects have a higher held-out AUROC than those that `b` selects.
+    """Test whether the trials that `a` selects score better on `held_out` than those that `b` selects.
 
     >>> compare(run, {"arm": "cached", "integration": "film", "N": 8}, {"arm": "baseline"})
 
@@ -130,7 +134,18 @@ def adjust(family: Sequence[Comparison]) -> list[Comparison]:
 
 def describe(selection: Selection) -> str:
     named = ((axis, selection[axis]) for axis in AXES if axis in selection and axis != "task")
-    return ", ".join(f"{axis}={value}" if axis in ("N", "S", "seed") else str(value) for axis, value in named)
+    plain = ("arm", "summarizer", "integration", "source", "stage")
+    return ", ".join(
+        str(value) if axis in plain else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
+        for axis, value in named
+    )
+
+
+def _side(run: Run, selection: Selection) -> pd.DataFrame:
+    """Never a search's own trials, and controls only if they are asked for."""
+    trials = run.select(**selection)
+    is_wanted = ~trials.arm.isin(() if {"arm", "lag"} & selection.keys() else MIRRORING_CONTROLS)
+    return trials[is_wanted & (trials.stage != "search")]
 
 
 def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
@@ -141,9 +156,11 @@ def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
     for axis in ("task", "seed"):
         if axis in a and axis in b and np.any(a[axis] != b[axis]):
             raise AnalysisError(f"Both sides of a paired comparison need the same {axis}.")
-    sides = run.select(**a), run.select(**b)
+    sides = _side(run, a), _side(run, b)
     differing = {axis for axis in a.keys() & b.keys() if not np.array_equal(a[axis], b[axis])} | {"arm"}
-    keys = [axis for axis in AXES if axis not in differing and all(side[axis].notna().all() for side in sides)]
+    # Each search chooses its own N and settings.
+    shared = ("task", "seed", "stage") if run.is_search else AXES
+    keys = [axis for axis in shared if axis not in differing and all(side[axis].notna().all() for side in sides)]
     pairs = sides[0][["trial_id", *AXES]].merge(sides[1][["trial_id", *AXES]], on=keys, suffixes=("", "_b"))
     pairs = pairs[pairs.trial_id != pairs.trial_id_b]
     if pairs.task.nunique() > 1:
@@ -160,13 +177,14 @@ def compare_pairs(
     run: Run, pairs: pd.DataFrame, a: str, b: str, margin: float, history: Lengths | None = None
 ) -> Comparison:
     if not 0 <= margin < 1:
-        raise AnalysisError(f"The margin is a difference in AUROC between 0 and 1, such as 0.01, not {margin}.")
+        raise AnalysisError(f"The margin is between 0 and 1, such as 0.01, not {margin}.")
     scorer = _scorer(run, pairs.task.iloc[0], history)
-    areas_a, areas_b = scorer.areas(pairs.a), scorer.areas(pairs.b)
+    scores_a, scores_b = scorer.scores(pairs.a), scorer.scores(pairs.b)
     test = scorer.test(pairs, {"a": 1, "b": -1})
-    mean_b = float(pd.Series(areas_b).groupby(pairs.cell.to_numpy()).mean().mean())
+    mean_b = float(pd.Series(scores_b).groupby(pairs.cell.to_numpy()).mean().mean())
     sizes = pairs.cell.nunique(), scorer.rows.subjects
-    return Comparison(a, b, mean_b + test.estimate, mean_b, test, areas_a - areas_b, *sizes, margin, test.p_value)
+    means, margin = (mean_b + test.estimate, mean_b), float(f"{margin * scorer.measure.margin_unit:.3g}")
+    return Comparison(a, b, scorer.measure, *means, test, scores_a - scores_b, *sizes, margin, test.p_value)
 
 
 def gap_closed(run: Run, cached: Selection, baseline: Selection, oracle: Selection) -> dict[str, float] | None:
@@ -180,41 +198,43 @@ def gap_closed(run: Run, cached: Selection, baseline: Selection, oracle: Selecti
         return None
     scorer = _scorer(run, triples.task.iloc[0], None)
     gain, gap = scorer.test(triples, {"a": 1, "b": -1}), scorer.test(triples, {"oracle": 1, "b": -1})
-    share = gain.estimate / gap.estimate if gap.interval[0] > 0 else np.nan
-    half = scorer.test(triples, {"a": 1, "b": share - 1, "oracle": -share}).interval[1] / (gap.estimate or np.nan)
+    share = gain.estimate / gap.estimate if min(np.multiply(gap.interval, scorer.measure.sign)) > 0 else np.nan
+    half = scorer.test(triples, {"a": 1, "b": share - 1, "oracle": -share}).interval[1] / (abs(gap.estimate) or np.nan)
     return {"gain": gain.estimate, "gap": gap.estimate, "share": share, "ci_low": share - half, "ci_high": share + half}
 
 
 class _Scorer:
-    """Each trial's AUROC and influences on one set of held-out rows, computed once."""
+    """Each trial's score and influences on one set of held-out rows, computed once."""
 
     def __init__(self, run: Run, task: str, history: Lengths | None) -> None:
         held_out = run.held_out(task)
         low, high = history or (0, np.inf)
         self._kept = held_out.history_length.between(low, high, inclusive="left").to_numpy()
-        self.rows = HeldOut(held_out.boolean_value.to_numpy()[self._kept], held_out.subject_id.to_numpy()[self._kept])
-        self._probabilities, self._task = run.probabilities, task
+        self.measure = run.measure(task)
+        label, subject_id = (held_out[own].to_numpy()[self._kept] for own in (self.measure.label_column, "subject_id"))
+        self.rows = self.measure.scoring(label, subject_id)
+        self._predicted, self._task = run.predicted, task
         self._scored: dict[str, tuple[float, np.ndarray]] = {}
 
     def _score(self, trial_ids: pd.Series) -> list[tuple[float, np.ndarray]]:
         unscored = list(set(trial_ids) - self._scored.keys())
-        for trial_id, probability in zip(unscored, self._probabilities(self._task, unscored), strict=True):
-            self._scored[trial_id] = self.rows.auroc(probability[self._kept])
+        for trial_id, prediction in zip(unscored, self._predicted(self._task, unscored), strict=True):
+            self._scored[trial_id] = self.rows.score(prediction[self._kept])
         return [self._scored[trial_id] for trial_id in trial_ids]
 
-    def areas(self, trial_ids: pd.Series) -> np.ndarray:
-        return np.array([area for area, _ in self._score(trial_ids)])
+    def scores(self, trial_ids: pd.Series) -> np.ndarray:
+        return np.array([score for score, _ in self._score(trial_ids)])
 
     def test(self, pairs: pd.DataFrame, weights: Mapping[str, float]) -> PairedTest:
-        """Test a weighted sum of the AUROCs of the trials in these columns."""
+        """Test a weighted sum of the scores of the trials in these columns."""
         differences, influence = np.zeros(len(pairs)), np.zeros((len(pairs), self.rows.subjects))
         for column, weight in weights.items():
-            for row, (area, own_influence) in enumerate(self._score(pairs[column])):
-                differences[row] += weight * area
+            for row, (score, own_influence) in enumerate(self._score(pairs[column])):
+                differences[row] += weight * score
                 influence[row] += weight * own_influence
         cell, seed = pd.factorize(pairs.cell)[0], pd.factorize(pairs.seed)[0]
         averaged = by_seed(differences, cell, seed), by_seed(influence, cell, seed)
-        return PairedTest.of(*averaged, self.rows.rarer_class_subjects)
+        return PairedTest.of(*averaged, self.rows.limiting_subjects)
 
 
 def _scorer(run: Run, task: str, history: Lengths | None) -> _Scorer:

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from . import search
+from .budgets import COSTS, best_by_budget, models
 from .calibration import calibration
 from .findings import Findings
-from .wording import configuration_name, value_name
+from .wording import ALL, axis_statement, configuration_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
 _COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -39,7 +41,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
-_LEGEND_ROW_CHARACTERS = 48
+_LEGEND_ROW_CHARACTERS = 50
 _INTERVALS = "Bars are 95% intervals over subjects and seeds; a filled marker is significant after Holm's adjustment."
 
 
@@ -89,14 +91,22 @@ def _differences(axes: Axes, x: np.ndarray, rows: pd.DataFrame, label: str, join
 
 
 def _zero_band(axes: Axes, findings: Findings) -> None:
-    axes.axhspan(-findings.margin, findings.margin, color="#000000", alpha=0.06, linewidth=0)
+    axes.axhspan(-findings.scaled_margin, findings.scaled_margin, color="#000000", alpha=0.06, linewidth=0)
     axes.axhline(0, color="#444444", linewidth=0.8)
 
 
-def _means(axes: Axes, trials: pd.DataFrame, label: str, **style: Any) -> None:
-    means = trials.groupby("N").auroc.mean()
-    axes.plot(means.index.to_numpy(float), means.to_numpy(), label=label, **style)
-    axes.scatter(trials.N.to_numpy(float), trials.auroc, s=9, color=style["color"], alpha=0.35, linewidths=0)
+def _means(axes: Axes, findings: Findings, selection: dict[str, Any], label: str, **style: Any) -> pd.Series:
+    trials, column = findings.run.select(task=findings.task, **selection), findings.measure.column
+    means = trials.groupby("N")[column].mean()
+    if len(means):
+        axes.plot(means.index.to_numpy(float), means.to_numpy(), label=label, **style)
+        axes.scatter(trials.N.to_numpy(float), trials[column], s=9, color=style["color"], alpha=0.35, linewidths=0)
+    axes.set_ylabel(f"Held-out {findings.measure.name}")
+    return means
+
+
+def _has_scores(findings: Findings) -> bool:
+    return bool(findings.done[findings.measure.column].notna().any())
 
 
 def _gain(axes: Axes, findings: Findings) -> str | None:
@@ -109,39 +119,41 @@ def _gain(axes: Axes, findings: Findings) -> str | None:
         _differences(axes, rows.N.to_numpy(float) * shift, rows, label, **style)
     _zero_band(axes, findings)
     _n_axis(axes, findings)
-    axes.set_ylabel("Gain in AUROC over the baseline")
+    axes.set_ylabel(findings.measure.gain_label)
     return f"Gain from a cached summary, by N. {_INTERVALS} The grey band is the margin of equivalence."
 
 
 def _arms(axes: Axes, findings: Findings) -> str | None:
-    done = findings.done.dropna(subset="auroc")
-    if done.empty:
+    if not _has_scores(findings):
         return None
-    _means(axes, done[done.arm == "baseline"], "Baseline", **_ARM_STYLES["baseline"])
+    _means(axes, findings, findings.baseline, "Baseline", **_ARM_STYLES["baseline"])
     for (name, best), style in zip(findings.best_by_summarizer.items(), _styles(), strict=False):
-        label = f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary"
-        _means(axes, findings.run.select(task=findings.task, **best), label, **style)
-    for (size, trials), line in zip(done[done.arm == "oracle"].groupby("S"), itertools.cycle(["--", ":", "-."])):
-        is_alone = trials.N.nunique() == 1
-        label = f"Oracle ({trials.N.iloc[0] + size} events)" if is_alone else f"Oracle (N + {size} events)"
-        _means(axes, trials, label, linestyle=line, **_ARM_STYLES["oracle"])
-        if is_alone:
-            axes.axhline(trials.auroc.mean(), color=_ARM_STYLES["oracle"]["color"], linestyle=line, linewidth=1)
+        _means(
+            axes, findings, best, f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary", **style
+        )
+    tails = findings.values("N", "oracle")
+    for size, line in zip(findings.values("S", "oracle"), itertools.cycle(["--", ":", "-."])):
+        events = "whole history" if size == ALL else f"{tails[0] + size if len(tails) == 1 else f'N + {size}'} events"
+        oracle = findings.tuned(arm="oracle", S=size)
+        means = _means(axes, findings, oracle, f"Oracle ({events})", linestyle=line, **_ARM_STYLES["oracle"])
+        if len(means) == 1:
+            axes.axhline(means.iloc[0], color=_ARM_STYLES["oracle"]["color"], linestyle=line, linewidth=1)
     _n_axis(axes, findings)
-    axes.set_ylabel("Held-out AUROC")
     return "Baseline, cached summary (as chosen on tuning) and oracle. Lines are means; small dots are single seeds."
 
 
 def _along(axis: str, title: str, axes: Axes, findings: Findings) -> str | None:
-    """AUROC by N for each value of one design axis, with the others as in the best configuration."""
-    if axis not in findings.varied or findings.best is None or findings.done.auroc.isna().all():
+    """The score by N for each value of one design axis, with the others as in the best configuration."""
+    if axis not in findings.varied or findings.best is None or not _has_scores(findings):
         return None
-    for value, style in zip(findings.values(axis), _styles(), strict=False):
-        trials = findings.run.select(task=findings.task, **findings.best | {axis: value})
-        _means(axes, trials, f"S = {value}" if axis == "S" else value_name(axis, value), **style)
-    _means(axes, findings.done[findings.done.arm == "baseline"], "baseline", linestyle=":", **_ARM_STYLES["baseline"])
+    drawn = [
+        _means(axes, findings, findings.best | {axis: value}, axis_statement(axis, value), **style)
+        for value, style in zip(findings.values(axis), _styles(), strict=False)
+    ]
+    if sum(len(means) > 0 for means in drawn) < 2:  # the other values are other summarizers' own
+        return None
+    _means(axes, findings, findings.baseline, "baseline", linestyle=":", **_ARM_STYLES["baseline"])
     _n_axis(axes, findings)
-    axes.set_ylabel("Held-out AUROC")
     return f"{title}, with the other choices as made on tuning. Lines are means; small dots are single seeds."
 
 
@@ -152,7 +164,7 @@ def _history(axes: Axes, findings: Findings) -> str | None:
     _differences(axes, np.arange(len(rows)), rows, "", joined=False, **_ARM_STYLES["cached"])
     _zero_band(axes, findings)
     axes.set_xticks(np.arange(len(rows)), rows.history.tolist())
-    axes.set(xlabel="Events in the history", ylabel="Gain in AUROC over the baseline", xlim=(-0.5, len(rows) - 0.5))
+    axes.set(xlabel="Events in the history", ylabel=findings.measure.gain_label, xlim=(-0.5, len(rows) - 0.5))
     return f"Gain at N = {rows.N.iloc[0]}, by the length of the history. {_INTERVALS}"
 
 
@@ -169,18 +181,64 @@ def _calibration(axes: Axes, findings: Findings) -> str | None:
     return "Calibration on the held-out split, in bins of equal size, averaged over seeds. The dotted line is perfect."
 
 
+def _against_cost(cost: str, axes: Axes, findings: Findings) -> str | None:
+    points, best = models(findings).dropna(subset="score"), best_by_budget(findings)
+    if points.empty or best.empty:
+        return None
+    for arm, style in _ARM_STYLES.items():
+        if len(own := points[points.arm == arm]):
+            axes.plot(own[cost], own.score, linestyle="none", label=arm.capitalize(), alpha=0.75, **style)
+    best = best[best.cost == cost]
+    ring = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "color": "#1c1c1c", "linestyle": "none"}
+    axes.plot(best[cost], best.score, label="Best for a budget", **ring)  # type: ignore[arg-type]
+    resource, unit = COSTS[cost]
+    axes.set(xscale="log", xlabel=f"{resource} of one prediction ({unit})", ylabel=f"Held-out {findings.measure.name}")
+    wide = points[cost].max() / points[cost].min() > 4
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if wide else MaxNLocator(5))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,g}")
+    axes.xaxis.set_minor_locator(NullLocator())
+    return f"Each configuration against its measured {resource.lower()}. Rings mark the choices, made on tuning."
+
+
+def _search_history(axes: Axes, findings: Findings) -> str | None:
+    trials = search.searched(findings).dropna(subset="tuning")
+    if trials.empty:
+        return None
+    for arm, own in trials.groupby("arm", sort=False):
+        style, numbers, is_pruned = (
+            _ARM_STYLES[str(arm)],
+            own.number.to_numpy(float),
+            (own.status == "pruned").to_numpy(),
+        )
+        axes.step(numbers, own.best, where="post", color=style["color"], label=str(arm).capitalize())
+        axes.plot(numbers[~is_pruned], own.tuning[~is_pruned], linestyle="none", markersize=5, **style)
+        axes.plot(
+            numbers[is_pruned], own.tuning[is_pruned], linestyle="none", markersize=4, markerfacecolor="white", **style
+        )
+    is_loss = findings.criterion_of(trials)[0] == "tuning_loss"
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Search trial", ylabel=f"Tuning {'loss' if is_loss else findings.measure.name}")
+    return "The search's history. Lines are the best score so far; hollow markers are trials that were pruned."
+
+
+_OF_ANY_RUN = ("memory", "latency", "search")
 DRAWINGS: dict[str, Callable[[Axes, Findings], str | None]] = {
     "gain": _gain,
     "arms": _arms,
     "size": partial(_along, "S", "Summary length S against N"),
-    "integration": partial(_along, "integration", "FiLM against token injection"),
+    "integration": partial(_along, "integration", "Ways to integrate the summary"),
     "source": partial(_along, "source", "Recent against distant history"),
     "history": _history,
     "calibration": _calibration,
+    "memory": partial(_against_cost, "inference_kb"),
+    "latency": partial(_against_cost, "inference_ms"),
+    "search": _search_history,
 }
 
 
 def draw(name: str, findings: Findings) -> Chart | None:
+    if findings.run.is_search and name not in _OF_ANY_RUN:
+        return None
     with _style():
         chart = Chart(figsize=(5.6, 3.7), layout="constrained")
         axes = chart.add_subplot()

@@ -9,10 +9,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .comparison import MARGIN, Comparison, Lengths, Selection, adjust, compare_pairs, describe, gap_closed, pair_up
-from .run import Run, load
+from .comparison import (
+    MARGIN,
+    MIRRORING_CONTROLS,
+    Comparison,
+    Lengths,
+    Selection,
+    adjust,
+    compare_pairs,
+    describe,
+    gap_closed,
+    pair_up,
+)
+from .run import SETTINGS, Run, load
+from .wording import ALL, axis_statement
 
 DESIGN_AXES = ("summarizer", "S", "integration", "source")
+_CONTROL_NAMES = {
+    "shuffled": "another subject's summary",
+    "no_tail": "the summary with no tail",
+    "stale": "a summary that is {lag} events stale",
+    "logistic": "logistic regression on the whole history",
+    "trees": "boosted trees on the whole history",
+}
 _HISTORY_GROUPS = 4
 _SMALLEST_HISTORY_GROUP = 20
 
@@ -32,34 +51,67 @@ class Findings:
     def __init__(self, run: Any, task: str | None = None, margin: float = MARGIN) -> None:
         self.run: Run = load(run)
         self.task, self.margin = self.run.task(task), margin
+        self.measure = self.run.measure(self.task)
         self.planned = self.run.select(None, task=self.task)
         self.done = self.run.select(task=self.task)
+
+    @property
+    def scaled_margin(self) -> float:
+        """In the measure's own units."""
+        return float(f"{self.margin * self.measure.margin_unit:.3g}")
 
     def values(self, axis: str, arm: str = "cached") -> list[Any]:
         """The planned values of an axis: numbers in rising order, names in the sweep's."""
         values = self.planned[self.planned.arm == arm][axis].dropna().unique().tolist()
-        return sorted(values) if axis in ("N", "S") else values
+        return sorted(values, key=lambda own: (own == ALL, own)) if axis in ("N", "S", "lag", *SETTINGS) else values
+
+    @cached_property
+    def varied_settings(self) -> list[str]:
+        return [axis for axis in SETTINGS if self.planned[axis].nunique() > 1]
 
     @cached_property
     def varied(self) -> list[str]:
-        return [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1]
+        return [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1] + self.varied_settings
 
-    @cached_property
+    def criterion_of(self, trials: pd.DataFrame) -> tuple[str, int]:
+        """The column that chooses among these trials, and -1 if lower is better."""
+        column = f"tuning_{self.measure.column}"
+        return (column, self.measure.sign) if trials[column].notna().any() else ("tuning_loss", -1)
+
+    @property
     def tuning_criterion(self) -> str:
-        return "tuning_auroc" if self.done.tuning_auroc.notna().any() else "tuning_loss"
+        return self.criterion_of(self.done)[0]
+
+    @property
+    def tuning_name(self) -> str:
+        return "loss" if self.tuning_criterion == "tuning_loss" else self.measure.name
+
+    def _ranked(self, selection: Selection, axes: list[str]) -> list[dict[str, Any]]:
+        """The selection with each combination of values of these axes, best on `tuning` first."""
+        trials = self.run.select(task=self.task, **selection)
+        if trials.empty or not axes:
+            return []
+        column, sign = self.criterion_of(self.done)
+        # Ranked within each N and seed, so that a configuration gains nothing by lacking the hard ones.
+        advantage = sign * (trials[column] - trials.groupby(["N", "seed"])[column].transform("mean"))
+        means = trials.assign(advantage=advantage).groupby(axes).advantage.mean()
+        ranked = means.sort_values(ascending=False, kind="stable").reset_index()
+        return [{**selection, **own} for own in ranked[axes].to_dict("records")]
 
     @cached_property
     def _ranking(self) -> list[dict[str, Any]]:
-        """The cached configurations, best on `tuning` first."""
-        cached = self.done[self.done.arm == "cached"]
-        if cached.empty:
-            return []
-        sign = 1 if self.tuning_criterion == "tuning_auroc" else -1
-        scores = sign * cached.pivot(index=["N", "seed"], columns=list(DESIGN_AXES), values=self.tuning_criterion)
-        # Ranked within each N and seed, so that a configuration gains nothing by lacking the hard ones.
-        advantage = scores.sub(scores.mean(axis=1), axis=0).mean().sort_values(ascending=False, kind="stable")
-        keys = advantage.index.tolist()
-        return [{"arm": "cached", **dict(zip(DESIGN_AXES, key, strict=True)), "S": int(key[1])} for key in keys]
+        return [] if self.run.is_search else self._ranked({"arm": "cached"}, [*DESIGN_AXES, *self.varied_settings])
+
+    def tuned(self, **selection: Any) -> dict[str, Any]:
+        """The baseline or an oracle with the settings that are best for it, so that it is a fair opponent."""
+        return next(iter(self._ranked(selection, self.varied_settings)), selection)
+
+    @cached_property
+    def baseline(self) -> dict[str, Any]:
+        return self.tuned(arm="baseline")
+
+    def oracle_events(self, n: int, size: int) -> int:
+        return self.run.manifest["sweep"]["oracle"]["max_events"] if size == ALL else n + size
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -76,7 +128,9 @@ class Findings:
     @cached_property
     def oracle_cells(self) -> list[tuple[int, int]]:
         oracles = self.planned[self.planned.arm == "oracle"]
-        return sorted(set(zip(oracles.N.tolist(), oracles.S.tolist(), strict=True)))
+        return sorted(
+            set(zip(oracles.N.tolist(), oracles.S.tolist(), strict=True)), key=lambda own: (own[1] == ALL, own)
+        )
 
     @cached_property
     def gain(self) -> pd.DataFrame:
@@ -84,7 +138,7 @@ class Findings:
         return self._family(
             "gain by N",
             (
-                Question(best | {"N": n}, {"arm": "baseline"}, {"N": n, "summarizer": summarizer})
+                Question(best | {"N": n}, self.baseline, {"N": n, "summarizer": summarizer})
                 for summarizer, best in self.best_by_summarizer.items()
                 for n in self.values("N")
             ),
@@ -93,7 +147,7 @@ class Findings:
     @cached_property
     def average_gain(self) -> pd.DataFrame:
         """All cached configurations together against the baseline, by N. No choice enters it."""
-        values = self.values("N") if self.varied else ()
+        values = self.values("N") if self.varied and not self.run.is_search else ()
         questions = (Question({"arm": "cached", "N": n}, {"arm": "baseline"}, {"N": n}) for n in values)
         return self._family("average gain by N", questions)
 
@@ -111,11 +165,11 @@ class Findings:
     @cached_property
     def oracle(self) -> pd.DataFrame:
         """The oracle against the baseline, and against the best cached configuration."""
-        others = [{"arm": "baseline"}, *([self.best] if self.best else [])]
+        others = [self.baseline, *([self.best] if self.best else [])]
         return self._family(
             "oracle",
             (
-                Question({"arm": "oracle", "N": n, "S": s}, other, {"N": n, "S": s, "against": other["arm"]})
+                Question(self.tuned(arm="oracle", S=s) | {"N": n}, other, {"N": n, "S": s, "against": other["arm"]})
                 for n, s in self.oracle_cells
                 for other in others
             ),
@@ -126,9 +180,9 @@ class Findings:
         rows = []
         for n, s in self.oracle_cells if self.best else ():
             at = {"task": self.task, "N": n}
-            arms = (self.best or {}), {"arm": "baseline"}, {"arm": "oracle", "S": s}
+            arms = (self.best or {}), self.baseline, self.tuned(arm="oracle", S=s)
             if closed := gap_closed(self.run, *(arm | at for arm in arms)):
-                rows.append({"N": n, "oracle_events": n + s, **closed})
+                rows.append({"N": n, "oracle_events": self.oracle_events(n, s), **closed})
         return pd.DataFrame(rows)
 
     @cached_property
@@ -143,23 +197,67 @@ class Findings:
         edges = [0, *sorted(edge for edge in inner if lengths.min() < edge <= lengths.max()), np.inf]
         n = self.values("N")[0]
         questions = (
-            Question(self.best | {"N": n}, {"arm": "baseline"}, {"N": n, "history": _describe_lengths(*span)}, span)
+            Question(self.best | {"N": n}, self.baseline, {"N": n, "history": _describe_lengths(*span)}, span)
             for span in itertools.pairwise(edges)
             if len(edges) > 2 and ((span[0] <= lengths) & (lengths < span[1])).any()
         )
         return self._family("gain by history length", questions)
 
+    @cached_property
+    def controls(self) -> pd.DataFrame:
+        """Each summarizer's best configuration against each control, and its shuffled twin against the baseline."""
+        arms, questions = set(self.planned.arm), []
+        for (summarizer, best), n in itertools.product(self.best_by_summarizer.items(), self.values("N")):
+            own, about = best | {"N": n}, {"N": n, "summarizer": summarizer}
+            twins = [{"arm": arm} for arm in MIRRORING_CONTROLS if arm in arms and arm != "stale"]
+            twins += [{"arm": "stale", "lag": lag} for lag in self.values("lag", "stale")]
+            others = [own | twin for twin in twins] + [{"arm": arm} for arm in ("logistic", "trees") if arm in arms]
+            for other in others:
+                name = _CONTROL_NAMES[other["arm"]].format_map(other)
+                questions.append(Question(own, other, about | {"comparison": f"Summary against {name}"}))
+            if "shuffled" in arms:
+                comparison = {"comparison": "Shuffled summary against the baseline"}
+                questions.append(Question(own | {"arm": "shuffled"}, self.baseline, about | comparison))
+        return self._family("controls", questions)
+
+    @cached_property
+    def search(self) -> pd.DataFrame:
+        """The winners against each other, against their cells with the sweep's own settings, and against oracles."""
+        winners = {arm: {"arm": arm, "stage": "winner"} for arm in ("cached", "baseline")}
+        asked = {"The cached winner against the baseline winner": (winners["cached"], winners["baseline"])}
+        for arm, winner in winners.items():
+            asked[f"The {arm} winner against default settings"] = winner, winner | {"stage": "default"}
+        for n, s in self.oracle_cells:
+            oracle: dict[str, Any] = {"arm": "oracle", "stage": "default", "N": n, "S": s}
+            asked[f"The cached winner against an oracle of {self.oracle_events(n, s):,} events"] = (
+                winners["cached"],
+                oracle,
+            )
+        return self._family("search", (Question(*sides, {"comparison": name}) for name, sides in asked.items()))
+
     def comparisons(self) -> pd.DataFrame:
-        families = [self.gain, self.average_gain, self.design, self.design_by_n, self.oracle, self.by_history]
+        families = [self.search]
+        if not self.run.is_search:
+            families = [self.gain, self.average_gain, self.design, self.design_by_n, self.oracle, self.by_history]
+            families.append(self.controls)
         frame = pd.concat([family for family in families if len(family)] or [_NO_COMPARISONS], ignore_index=True)
         return frame.astype({axis: "Int64" for axis in ("N", "S") if axis in frame})
 
     def _contrasts(self, axis: str, at: dict[str, Any]) -> Iterable[Question]:
-        values = self.values(axis)[::-1] if axis == "S" else self.values(axis)
+        arm = "cached" if self.values("summarizer") else "baseline"
+        values = self.values(axis, arm)[:: -1 if axis == "S" else 1]
         for first, second in itertools.combinations(values, 2):
-            sides = ({"arm": "cached", axis: value} | at for value in (first, second))
-            names = {"first": describe({axis: first}), "second": describe({axis: second})}
-            yield Question(next(sides), next(sides), {"axis": axis, **names, **at})
+            a, b = ({"arm": arm, axis: value} | at for value in (first, second))
+            best = self.best_by_summarizer
+            # Summarizers with axes of their own may share no cell.
+            if (
+                axis == "summarizer"
+                and {first, second} <= best.keys()
+                and pair_up(self.run, a | {"task": self.task}, b).empty
+            ):
+                a, b = best[first], best[second]
+            names = {"first": axis_statement(axis, first), "second": axis_statement(axis, second)}
+            yield Question(a, b, {"axis": axis, **names, **at})
 
     def _family(self, name: str, questions: Iterable[Question]) -> pd.DataFrame:
         asked: list[Question] = []

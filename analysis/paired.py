@@ -33,14 +33,14 @@ class PairedTest:
     subject_df: float
 
     @classmethod
-    def of(cls, differences: np.ndarray, influence: np.ndarray, rarer_class_subjects: int) -> "PairedTest":
+    def of(cls, differences: np.ndarray, influence: np.ndarray, limiting_subjects: int) -> "PairedTest":
         """`differences` is [seeds]; `influence` is [seeds, subjects], each subject's part in each difference."""
         seeds, mean_influence = len(differences), influence.mean(axis=0)
         crossed = float(np.square(influence - mean_influence).sum() / max(seeds - 1, 1))
         between = float(differences.var(ddof=1)) if seeds > 1 else 0.0
         shared = max(float(mean_influence @ mean_influence) - crossed / seeds, 0)
         parts = min(between, crossed), max(between - crossed, 0)
-        return cls(float(differences.mean()), seeds, shared, *parts, rarer_class_subjects - 1)
+        return cls(float(differences.mean()), seeds, shared, *parts, limiting_subjects - 1)
 
     @property
     def standard_error(self) -> float:

@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from . import answer
+from . import answer, provenance
 from .comparison import MARGIN
 from .findings import Findings
 from .folders import Folder
 from .run import Run, load
-from .tables import TABLES
+from .tables import build_table
 from .tabular import to_csv
 
 _HERE = Path(__file__).parent
@@ -24,6 +24,12 @@ _RECORD = ".written.json"
 _OWN_FILE = re.compile(r"(figures|tables)/[\w-]+\.\w+")
 # Each section's figures and tables, with the part of the paper that they correspond to.
 _SECTIONS = {
+    "The search": [
+        ("table", "search_tests", ""),
+        ("table", "finalists", ""),
+        ("figure", "search", ""),
+        ("table", "importance", ""),
+    ],
     "Do summaries help?": [
         ("figure", "gain", "Figure 2"),
         ("figure", "arms", "Figure 4"),
@@ -39,6 +45,8 @@ _SECTIONS = {
         ("table", "configurations", ""),
     ],
     "How close to the oracle?": [("table", "gap_closed", ""), ("table", "oracle", "")],
+    "Controls": [("table", "controls", "")],
+    "What to serve": [("figure", "memory", ""), ("figure", "latency", ""), ("table", "budgets", "")],
     "Metrics, calibration and history length": [
         ("table", "metrics", "Table 4"),
         ("figure", "calibration", ""),
@@ -47,7 +55,8 @@ _SECTIONS = {
     ],
     "The paper's protocol": [("table", "paper_protocol", "Table 7")],
     "Cost": [("table", "resources", "Table 5"), ("table", "memory", "Table 8"), ("table", "encoding", "Table 2")],
-    "Cohort": [("table", "cohort", "Table 3")],
+    "Cohort": [("table", "cohort", "Table 3"), ("table", "audit", "")],
+    "Search trials": [("table", "search_trials", "")],
 }
 
 
@@ -68,7 +77,7 @@ class _Exhibits:
         if kind == "figure" and (chart := draw(name, findings)):
             self.files |= {f"{stem}.{ending}": chart.render(ending) for ending in ("png", "pdf")}
             shown = {"caption": chart.caption, "png": base64.b64encode(self.files[f"{stem}.png"]).decode()}
-        elif kind == "table" and (table := TABLES[name](findings)):
+        elif kind == "table" and (table := build_table(name, findings)):
             self.files |= {f"{stem}.csv": to_csv(table.frame), f"{stem}.tex": table.to_latex().encode()}
             advice = table.frame.advice.tolist() if "{verdict}" in table.columns.values() else []
             shown = {"table": table, "advice": advice}
@@ -118,13 +127,13 @@ def _build(run: Run, margin: float) -> dict[str, bytes]:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string((_HERE / "report.html").read_text("utf-8")).render(
         run=run,
-        margin=margin,
+        margins=provenance.margins(run, margin),
         tasks=tasks,
         incompleteness=answer.incompleteness(run),
         missing=list(filter(None, missing)),
-        methods=answer.methods(run, margin),
-        provenance=answer.provenance(run),
-        citation=answer.CITATION,
+        methods=provenance.methods(run, margin),
+        provenance=provenance.provenance(run),
+        citation=provenance.CITATION,
     )
     comparisons = pd.concat([findings.comparisons() for findings in all_findings], ignore_index=True)
     return exhibits.files | {"comparisons.csv": to_csv(comparisons), "index.html": page.encode()}

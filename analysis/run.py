@@ -14,10 +14,20 @@ import pyarrow.parquet as pq
 
 from .errors import AnalysisError
 from .folders import Folder
+from .measures import Measure, measure_of
+from .wording import ALL
 
 FORMAT_VERSION = 1
-AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed")
-_KEY = ["subject_id", "prediction_time", "boolean_value"]
+SETTINGS = ("max_epochs", "patience", "learning_rate", "batch_size", "width", "layers", "heads", "dropout")
+AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage", *SETTINGS)
+_WHOLE_NUMBERS = (
+    "N",
+    "S",
+    "seed",
+    "lag",
+    "number",
+    *(own for own in SETTINGS if own not in ("learning_rate", "dropout")),
+)
 
 
 class Run:
@@ -36,10 +46,12 @@ class Run:
             raise AnalysisError(
                 f"{folder.address} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade cachedsum."
             )
-        self.results: pd.DataFrame = self._frame("results.parquet").astype(dict.fromkeys(("N", "S", "seed"), "Int64"))
+        if "searches" not in self.manifest:
+            raise AnalysisError(f"{folder.address_of('run.json')} is incomplete. Run the sweep again to rewrite it.")
+        self.results: pd.DataFrame = self._frame("results.parquet").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
         """One row per planned trial."""
         self._held_out: dict[str, pd.DataFrame] = {}
-        self._probabilities: dict[str, np.ndarray] = {}
+        self._predicted: dict[str, np.ndarray] = {}
         self.scorers: dict[Any, Any] = {}
         """Where `comparison` keeps the scores that it has computed."""
 
@@ -61,13 +73,28 @@ class Run:
             return name or self.tasks[0]
         raise AnalysisError(f"Give one of the run's tasks: {', '.join(self.tasks)}.")
 
+    @property
+    def is_search(self) -> bool:
+        return bool(self.manifest["searches"])
+
+    def measure(self, task: str | None = None) -> Measure:
+        """What the task's arms are compared on."""
+        return measure_of(self.manifest["tasks"][self.task(task)]["label"])
+
     def select(self, status: str | None = "done", **axes: Any) -> pd.DataFrame:
-        """The trials with these values, as in `run.select(arm="cached", N=[8, 16])`."""
+        """The trials with these values, as in `run.select(arm="cached", N=[8, 16])`.
+
+        A search's own trials, which have no held-out results, are left out unless `stage` asks for them.
+        """
         chosen = np.ones(len(self.results), bool) if status is None else (self.results.status == status).to_numpy()
+        if "stage" not in axes:
+            chosen = chosen & (self.results.stage != "search").to_numpy()
         for axis, value in axes.items():
             if axis not in AXES:
                 raise AnalysisError(f"There is no axis `{axis}`. The axes are {', '.join(AXES)}.")
-            chosen = chosen & self.results[axis].isin(value if pd.api.types.is_list_like(value) else [value]).to_numpy()
+            values = list(value) if pd.api.types.is_list_like(value) else [value]
+            values = [ALL if axis == "S" and own == "all" else own for own in values]
+            chosen = chosen & self.results[axis].isin(values).to_numpy()
         return self.results[chosen]
 
     def predictions(self, trial_id: str) -> pd.DataFrame:
@@ -76,7 +103,8 @@ class Run:
 
     def history(self, trial_id: str) -> pd.DataFrame:
         """A trial's training loss and tuning scores, by epoch."""
-        return pd.DataFrame(json.loads(self.folder.read(f"trials/{trial_id}/result.json"))["history"])
+        name = "search" if self.folder.holds(f"trials/{trial_id}/search.json") else "result"
+        return pd.DataFrame(json.loads(self.folder.read(f"trials/{trial_id}/{name}.json"))["history"])
 
     def held_out(self, task: str) -> pd.DataFrame:
         """The held-out label rows with their `history_length`, in the order of every trial's predictions."""
@@ -84,23 +112,25 @@ class Run:
             self._held_out[task] = self._frame(f"tasks/{self.manifest['tasks'][task]['fingerprint']}/held_out.parquet")
         return self._held_out[task]
 
-    def probabilities(self, task: str, trial_ids: Iterable[str]) -> list[np.ndarray]:
+    def predicted(self, task: str, trial_ids: Iterable[str]) -> list[np.ndarray]:
         trial_ids, rows = list(trial_ids), self.held_out(task)
+        measure = self.measure(task)
+        key = "subject_id", "prediction_time", measure.label_column
 
         def read(trial_id: str) -> np.ndarray:
             name = f"predictions/{trial_id}.parquet"
             table = self._table(name)
-            if not all(np.array_equal(table[column].to_numpy(), rows[column].to_numpy()) for column in _KEY):
+            if not all(np.array_equal(table[column].to_numpy(), rows[column].to_numpy()) for column in key):
                 raise AnalysisError(
                     f"{self.folder.address_of(name)} does not hold its task's held-out rows. "
                     "Delete it, and run the sweep again."
                 )
-            return table["predicted_boolean_probability"].to_numpy()
+            return measure.predictions(table)
 
-        if unread := list(set(trial_ids) - self._probabilities.keys()):
+        if unread := list(set(trial_ids) - self._predicted.keys()):
             with ThreadPoolExecutor(8) as pool:
-                self._probabilities |= zip(unread, pool.map(read, unread), strict=True)
-        return [self._probabilities[trial_id] for trial_id in trial_ids]
+                self._predicted |= zip(unread, pool.map(read, unread), strict=True)
+        return [self._predicted[trial_id] for trial_id in trial_ids]
 
     def _table(self, name: str) -> pa.Table:
         try:

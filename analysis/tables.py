@@ -5,16 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from .answer import model_name
+from . import search
+from .budgets import budgets
 from .calibration import brier_scores
 from .comparison import MARGIN
-from .findings import Findings
-from .tabular import Table, format_cell
-from .wording import AXIS_NAMES, configuration_name, value_name
+from .findings import DESIGN_AXES, Findings
+from .provenance import audit, cohort, encoding, missing
+from .tabular import DIFFERENCE, TEST_COLUMNS, Table, format_cell
+from .wording import ALL, AXIS_NAMES, axis_statement, configuration_name, value_name
 
-_DIFFERENCE = "{estimate:+z.3f}| [{ci_low:+z.3f}, {ci_high:+z.3f}]"
-_TEST = {"Difference [95% interval]": _DIFFERENCE, "p": "{p_value:p}", "Holm p": "{p_adjusted:p}"}
-_TEST |= {"Verdict": "{verdict}"}
 _ARMS = ("baseline", "cached", "oracle")
 
 
@@ -33,57 +32,65 @@ def _table(title: str, caption: str, frame: pd.DataFrame, columns: dict[str, str
 def gain(findings: Findings) -> Table | None:
     if findings.gain.empty:
         return None
-    rows = findings.gain.assign(relative_gain=lambda own: own.estimate / own.auroc_b)
+    rows = findings.gain.assign(relative_gain=lambda own: own.estimate / own.score_b)
     chosen = "; ".join(map(configuration_name, findings.best_by_summarizer.values()))
     columns = {"Summarizer": "{summarizer}"} if "summarizer" in findings.varied else {}
     columns |= {
         "N": "{N:d}",
-        "Baseline": "{auroc_b:.3f}",
-        "Cached": "{auroc_a:.3f}",
+        "Baseline": "{score_b:.3f}",
+        "Cached": "{score_a:.3f}",
         "Relative": "{relative_gain:+z.1%}",
     }
-    caption = f"Held-out AUROC, mean over seeds, of the configuration chosen on tuning ({chosen}). {_family_note(rows)}"
-    return Table("Gain over the baseline by N", caption, rows, columns | _TEST)
+    caption = f"Held-out {findings.measure.name}, mean over seeds, of the configuration chosen on tuning ({chosen})."
+    if findings.varied_settings:
+        caption += " The baseline has the settings that were best for it."
+    caption += f" {_family_note(rows)}"
+    return Table("Gain over the baseline by N", caption, rows, columns | TEST_COLUMNS)
 
 
 def average_gain(findings: Findings) -> Table | None:
     rows = findings.average_gain
     if rows.empty:
         return None
-    columns = {"N": "{N:d}", "Configurations": "{cells:d}", "Baseline": "{auroc_b:.3f}", "Cached": "{auroc_a:.3f}"}
+    columns = {"N": "{N:d}", "Configurations": "{cells:d}", "Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
     caption = f"No configuration is chosen here, so poor ones count too. {_family_note(rows)}"
-    return Table("Gain averaged over all cached configurations", caption, rows, columns | _TEST)
+    return Table("Gain averaged over all cached configurations", caption, rows, columns | TEST_COLUMNS)
 
 
 def _named_contrasts(rows: pd.DataFrame) -> pd.DataFrame:
-    names = [
-        f"{value_name(row.axis, row.first)} against {value_name(row.axis, row.second)}" for row in rows.itertuples()
-    ]
+    names = [f"{row.first} against {row.second}" for row in rows.itertuples()]
     return rows.assign(comparison=names, choice=rows.axis.map(AXIS_NAMES))
 
 
 def design(findings: Findings) -> Table | None:
     if findings.design.empty:
         return None
-    columns = {"Choice": "{choice}", "Comparison": "{comparison}", "Mean AUROCs": "{auroc_a:.3f}, {auroc_b:.3f}"}
-    caption = f"Each difference is averaged over all other axes of the grid. {_family_note(findings.design)}"
-    return Table("Design choices", caption, _named_contrasts(findings.design), columns | _TEST)
+    columns = {
+        "Choice": "{choice}",
+        "Comparison": "{comparison}",
+        f"Mean {findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}",
+    }
+    caption = (
+        "Each difference is averaged over the cells that both sides have; summarizers that share none meet in their "
+        f"best configurations. {_family_note(findings.design)}"
+    )
+    return Table("Design choices", caption, _named_contrasts(findings.design), columns | TEST_COLUMNS)
 
 
 def design_by_n(findings: Findings) -> Table | None:
     rows = findings.design_by_n
     if rows.empty or len(findings.values("N")) < 2:
         return None
-    columns = {"Comparison": "{comparison}", "N": "{N:d}"} | _TEST
+    columns = {"Comparison": "{comparison}", "N": "{N:d}"} | TEST_COLUMNS
     return Table("Design choices by N", _family_note(rows), _named_contrasts(rows), columns)
 
 
 def oracle(findings: Findings) -> Table | None:
     if findings.oracle.empty:
         return None
-    rows = findings.oracle.assign(events=lambda own: own.N + own.S)
+    rows = findings.oracle.assign(events=lambda own: list(map(findings.oracle_events, own.N, own.S)))
     columns = {"N": "{N:d}", "Oracle's events": "{events:d}", "Oracle against": "{against}"}
-    columns |= {"AUROCs": "{auroc_a:.3f}, {auroc_b:.3f}"} | _TEST
+    columns |= {f"{findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}"} | TEST_COLUMNS
     return Table("The oracle against the other arms", _family_note(rows), rows, columns)
 
 
@@ -93,29 +100,38 @@ def gap_closed(findings: Findings) -> Table | None:
         "Summary's gain": "{gain:+z.3f}",
         "Share closed [95% interval]": "{share:.0%}| [{ci_low:.0%}, {ci_high:.0%}]",
     }
-    caption = "Gains are in AUROC over the baseline. A share is given only where the oracle is surely better than it."
+    caption = f"In {findings.measure.name}, from the baseline. A share is given only where the oracle is surely better."
     return _table("Share of the baseline-to-oracle gap that summaries close", caption, findings.gap_closed, columns)
+
+
+def controls(findings: Findings) -> Table | None:
+    rows = findings.controls
+    if rows.empty:
+        return None
+    columns = {"Summarizer": "{summarizer}"} if "summarizer" in findings.varied else {}
+    columns |= {"N": "{N:d}", "Comparison": "{comparison}", f"{findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}"}
+    return Table("Controls", _family_note(rows), rows, columns | TEST_COLUMNS)
 
 
 def history(findings: Findings) -> Table | None:
     rows = findings.by_history
     if rows.empty:
         return None
-    columns = {"Events in the history": "{history}", "Subjects": "{subjects:,d}", "Baseline": "{auroc_b:.3f}"}
+    columns = {"Events in the history": "{history}", "Subjects": "{subjects:,d}", "Baseline": "{score_b:.3f}"}
     caption = f"At N = {rows.N.iloc[0]}. A history of N events or fewer has nothing to summarise. {_family_note(rows)}"
-    return Table("Gain by history length", caption, rows, columns | {"Cached": "{auroc_a:.3f}"} | _TEST)
+    return Table("Gain by history length", caption, rows, columns | {"Cached": "{score_a:.3f}"} | TEST_COLUMNS)
 
 
 def _arms(findings: Findings) -> pd.DataFrame:
     """The finished trials of the baseline, the oracle and each integration of the best configuration."""
     best = {axis: value for axis, value in (findings.best or {}).items() if axis != "integration"}
-    parts = [findings.done[findings.done.arm == "baseline"].assign(architecture="Baseline")]
+    parts = [findings.run.select(task=findings.task, **findings.baseline).assign(architecture="Baseline")]
     for integration in findings.values("integration") if best else ():
         own = findings.run.select(task=findings.task, integration=integration, **best)
         parts.append(own.assign(architecture=f"Cached ({value_name('integration', integration)})"))
     for size in findings.values("S", "oracle"):
-        own = findings.run.select(task=findings.task, arm="oracle", S=size)
-        parts.append(own.assign(architecture=f"Oracle (N + {size})"))
+        own = findings.run.select(task=findings.task, **findings.tuned(arm="oracle", S=size))
+        parts.append(own.assign(architecture="Oracle (whole history)" if size == ALL else f"Oracle (N + {size})"))
     return pd.concat(parts)
 
 
@@ -128,16 +144,21 @@ def _by_architecture(trials: pd.DataFrame, measures: list[str]) -> pd.DataFrame:
 
 
 def _cached_note(findings: Findings) -> str:
-    best = findings.best
-    return (
-        f" Cached rows use {best['summarizer']}, {value_name('source', best['source'])}, S={best['S']}." if best else ""
-    )
+    if not (best := findings.best):
+        return ""
+    stated = (axis_statement(axis, value) for axis, value in best.items() if axis not in ("arm", "integration"))
+    return f" Cached rows use {', '.join(stated)}."
 
 
 def metrics(findings: Findings) -> Table | None:
     trials = _arms(findings)
-    measures = {"AUROC": "auroc", "AUPRC": "auprc", "Accuracy": "accuracy", "Loss": "loss", "Brier score": "brier"}
-    rows = _by_architecture(trials.assign(brier=brier_scores(findings, trials.trial_id)), list(measures.values()))
+    measures = findings.measure.metrics
+    if findings.measure.has_risks:
+        trials, measures = (
+            trials.assign(brier=brier_scores(findings, trials.trial_id)),
+            measures | {"Brier score": "brier"},
+        )
+    rows = _by_architecture(trials, list(measures.values()))
     columns = {"Architecture": "{architecture}", "N": "{at_n}"} | {
         key: _spread(own, 3) for key, own in measures.items()
     }
@@ -157,19 +178,16 @@ def _by_n(findings: Findings, measure: str) -> pd.DataFrame:
     """Per N, the mean over seeds for the baseline, the best configuration and the longest oracle."""
     size = findings.values("S", "oracle")[-1:]
     arms: dict[str, Any] = {
-        "baseline": {"arm": "baseline"},
+        "baseline": findings.baseline,
         "cached": findings.best,
-        "oracle": {"arm": "oracle", "S": size},
+        "oracle": size and findings.tuned(arm="oracle", S=size[0]),
     }
     rows = pd.DataFrame({"N": findings.values("N", "baseline")})
     for arm, selection in arms.items():
         if selection and len(trials := findings.run.select(task=findings.task, **selection)):
             rows[arm] = rows.N.map(trials.groupby("N")[measure].mean()).astype(float)
-    return (
-        rows.assign(oracle_events=(rows.N + size[0]).where(rows.N.isin(findings.values("N", "oracle"))))
-        if size
-        else rows
-    )
+    events = {n: findings.oracle_events(n, own) for n, own in findings.oracle_cells if own in size}
+    return rows.assign(oracle_events=rows.N.map(events).astype(float)) if size else rows
 
 
 def memory(findings: Findings) -> Table | None:
@@ -180,22 +198,20 @@ def memory(findings: Findings) -> Table | None:
     return _table("Memory by N", caption, rows, columns) if len(findings.done) else None
 
 
-def auroc_by_n(findings: Findings) -> pd.DataFrame:
-    return _by_n(findings, "auroc")
-
-
 def configurations(findings: Findings) -> Table | None:
     cached = findings.done[findings.done.arm == "cached"]
     if cached.empty or not findings.varied:
         return None
-    axes = ["summarizer", "S", "integration", "source"]
-    rows = cached.groupby([*axes, "N"]).auroc.mean().unstack("N").rename(columns=lambda n: f"auroc_N{n}")
+    axes, measure = [*DESIGN_AXES, *findings.varied_settings], findings.measure
+    rows = cached.groupby([*axes, "N"])[measure.column].mean().unstack("N")
+    rows = rows.rename(columns=lambda n: f"{measure.column}_N{n}")
     rows["tuning"] = cached.groupby(axes)[findings.tuning_criterion].mean()
+    rows = rows.sort_values("tuning", ascending=findings.criterion_of(cached)[1] < 0).reset_index()
+    rows["S"] = [value_name("S", size) for size in rows.S]
     columns = {AXIS_NAMES[axis]: f"{{{axis}}}" for axis in findings.varied}
-    columns |= {f"Tuning {'AUROC' if findings.tuning_criterion == 'tuning_auroc' else 'loss'}": "{tuning:.3f}"}
-    columns |= {f"N={n}": f"{{auroc_N{n}:.3f}}" for n in findings.values("N")}
-    caption = "Held-out AUROC by N, mean over seeds, for reference. Choose by the tuning column only."
-    rows = rows.sort_values("tuning", ascending=findings.tuning_criterion == "tuning_loss").reset_index()
+    columns |= {f"Tuning {findings.tuning_name}": "{tuning:.3f}"}
+    columns |= {f"N={n}": f"{{{measure.column}_N{n}:.3f}}" for n in findings.values("N")}
+    caption = f"Held-out {measure.name} by N, mean over seeds, for reference. Choose by the tuning column only."
     return Table("Every cached configuration", caption, rows, columns)
 
 
@@ -222,69 +238,29 @@ def paper_protocol(findings: Findings) -> Table | None:
     return Table("The paper's protocol and effect sizes", caption, pd.concat(parts, ignore_index=True), columns)
 
 
-def cohort(findings: Findings) -> Table | None:
-    about = findings.run.manifest["tasks"][findings.task]
-    rows = pd.DataFrame([{"split": split, **own} for split, own in about["splits"].items()])
-    rows[["history_q1", "history_median", "history_q3"]] = rows.pop("history_quartiles").tolist()
-    rows["prevalence"] = rows.positives / rows.labels
-    columns = {"Split": "{split}", "Subjects": "{subjects:,d}", "Labels": "{labels:,d}"}
-    columns |= {"Positive": "{positives:,d} ({prevalence:.1%})"}
-    columns |= {
-        "Events in a history, median [quartiles]": "{history_median:,.0f} [{history_q1:,.0f}, {history_q3:,.0f}]"
-    }
-    shares = ", ".join(f"{share:.1%} {source}" for source, share in about["description_coverage"].items() if share)
-    caption = f"{about['events']:,} events of {about['codes']:,} codes. Their descriptions come from: {shares}."
-    return Table("Cohort", caption, rows, columns)
-
-
-def encoding(findings: Findings) -> Table | None:
-    entries = findings.run.manifest["summarizers"].items()
-    rows = pd.DataFrame(
-        [{"summarizer": name, **own, "model": model_name(own)} for name, own in entries if "bytes" in own]
-    )
-    if rows.empty:
-        return None
-    rows["ms_per_text"] = 1e3 * rows.actor_seconds / rows.encoded.where(rows.encoded > 0)
-    rows["kb_per_text"] = rows.bytes / 1e3 / rows.distinct_texts.where(rows.distinct_texts > 0)
-    rows["megabytes"] = rows.bytes / 1e6
-    columns = {
-        "Summarizer": "{summarizer} ({kind})",
-        "Windows": "{windows:,.0f}",
-        "Distinct texts": "{distinct_texts:,.0f}",
-    }
-    columns |= {"Encoded in this run": "{encoded:,.0f}", "Device time (s)": "{actor_seconds:,.1f}"}
-    columns |= {
-        "ms per text": "{ms_per_text:,.1f}",
-        "KB per text": "{kb_per_text:.2f}",
-        "Cache (MB)": "{megabytes:,.2f}",
-    }
-    caption = "Over all tasks. Each distinct text is encoded once; those not encoded in this run were in the cache."
-    return Table("Encoding cost and storage", caption, rows, columns)
-
-
-def missing(findings: Findings) -> Table | None:
-    planned = findings.planned
-    arm = planned.arm.where(planned.arm != "cached", "cached, " + planned.summarizer + ", " + planned.integration)
-    rows = pd.crosstab(arm, planned.status).reindex(columns=["done", "failed", "pending"], fill_value=0)
-    if rows.done.sum() == len(planned):
-        return None
-    columns = {"Arm": "{arm}", "Done": "{done:d}", "Failed": "{failed:d}", "Not finished": "{pending:d}"}
-    return Table(f"Trials of {findings.task}", "`cachedsum status` gives the causes.", rows.reset_index(), columns)
-
-
+_OF_ANY_RUN = (budgets, encoding, cohort, audit, missing)
+_OF_A_SEARCH = (search.finalists, search.search_tests, search.importance, search.search_trials)
+_OF_A_GRID = (
+    *(gain, average_gain, design, design_by_n, configurations, oracle, gap_closed, controls, metrics, history),
+    *(paper_protocol, resources, memory),
+)
 TABLES: dict[str, Callable[[Findings], Table | None]] = {
-    build.__name__: build
-    for build in (
-        *(gain, average_gain, design, design_by_n, configurations, oracle, gap_closed, metrics, history),
-        *(paper_protocol, resources, memory, encoding, cohort, missing),
-    )
+    build.__name__: build for build in (*_OF_A_GRID, *_OF_A_SEARCH, *_OF_ANY_RUN)
 }
 
 
+def build_table(name: str, findings: Findings) -> Table | None:
+    build = TABLES[name]
+    return None if build in (_OF_A_GRID if findings.run.is_search else _OF_A_SEARCH) else build(findings)
+
+
 def overview(run: Any, task: str | None = None, margin: float = MARGIN) -> pd.DataFrame:
-    """Text for a terminal: AUROC by N and arm, with the paired gain of the configuration that is best on tuning."""
+    """Text for a terminal: scores by N and arm, with the paired gain of the configuration that is best on tuning."""
     findings = Findings(run, task, margin)
-    rows = auroc_by_n(findings)
+    if findings.run.is_search:
+        table = search.search_tests(findings) or search.finalists(findings)
+        return pd.DataFrame(table.cells(), columns=list(table.columns)) if table else pd.DataFrame()
+    rows = _by_n(findings, findings.measure.column)
     columns = {"N": "{N:d}", "Baseline": "{baseline:.3f}"}
     if findings.best:
         columns[f"Cached ({configuration_name(findings.best)})"] = "{cached:.3f}"
@@ -292,6 +268,7 @@ def overview(run: Any, task: str | None = None, margin: float = MARGIN) -> pd.Da
         columns["Oracle"] = "{oracle:.3f}"
     if findings.best and len(findings.gain):
         rows = rows.merge(findings.gain[findings.gain.summarizer == findings.best["summarizer"]], on="N", how="left")
-        columns |= {"Gain [95% interval]": _DIFFERENCE, "Holm p": "{p_adjusted:p}", "Verdict": "{verdict}"}
+        change = "Gain" if findings.measure.sign > 0 else "Change"
+        columns |= {f"{change} [95% interval]": DIFFERENCE, "Holm p": "{p_adjusted:p}", "Verdict": "{verdict}"}
     records = rows.to_dict("records")
     return pd.DataFrame({name: [format_cell(template, row) for row in records] for name, template in columns.items()})

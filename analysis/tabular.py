@@ -9,6 +9,13 @@ import pandas as pd
 
 from .wording import MISSING, p_text
 
+DIFFERENCE = "{estimate:+z.3f}| [{ci_low:+z.3f}, {ci_high:+z.3f}]"
+TEST_COLUMNS = {
+    "Difference [95% interval]": DIFFERENCE,
+    "p": "{p_value:p}",
+    "Holm p": "{p_adjusted:p}",
+    "Verdict": "{verdict}",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

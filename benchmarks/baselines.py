@@ -11,9 +11,9 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from cachedsum.data.label_kinds import Binary
 from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
 from cachedsum.model.inputs import gather_tails
-from cachedsum.model.metrics import score
 
 
 @torch.inference_mode()
@@ -68,7 +68,7 @@ class Plain(LightningModule):
 
     def on_validation_epoch_end(self):
         label, probability = torch.cat(self.scored, dim=1).double().cpu().numpy()
-        self.scores, self.scored = score(label > 0, probability), []
+        self.scores, self.scored = Binary().score(label > 0, probability), []
 
     def on_train_epoch_start(self):
         self.started = time.perf_counter()

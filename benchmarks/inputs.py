@@ -36,7 +36,9 @@ def random_task(train_rows, events, shortest=None):
     code = random.integers(MIMIC_CODES, size=end[-1], dtype=np.int32)
     label = np.nan_to_num(value[end - 1]) > 0
     codes = [f"code {number}" for number in range(MIMIC_CODES)]
-    cohort = Cohort("", codes, index, index, label, split, length, end - length, end, *[per_code] * 4)
+    cohort = Cohort(
+        "", codes, index, index, label, split, length, end - length, end, np.ones((3, MIMIC_CODES)), *[per_code] * 3
+    )
     return TaskData(cohort, Events(code, random.random(end[-1], np.float32), value), codes)
 
 

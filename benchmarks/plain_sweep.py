@@ -19,7 +19,7 @@ from benchmarks.inputs import PaperSettings
 from benchmarks.measuring import CORES
 from cachedsum.data.windows import Window
 from cachedsum.distributed.session import ray_session
-from cachedsum.runs.trials import plan_trials
+from cachedsum.runs.trials import Identities, plan_trials
 from cachedsum.summaries.encoder import Encoder
 from cachedsum.summaries.language_model import LanguageModel, resolve_revision
 from tests.helpers import prepare
@@ -45,10 +45,10 @@ def _trainable(config, data, summaries):
 def main(sweep_file):
     sweep = cachedsum.load_sweep(sweep_file)
     [(task, labels)], [(name, summarizer)] = sweep.tasks.items(), sweep.summarizers.items()
-    trials = plan_trials(sweep, {task: ""}, {(task, name): ""})
+    trials = plan_trials(sweep, Identities({task: ""}, {(task, name): ""}))
     torch.set_num_threads(CORES)
     with tempfile.TemporaryDirectory() as scratch:
-        data = prepare(Path(sweep.data), scratch, labels=labels)
+        data = prepare(Path(sweep.data), scratch, labels=labels.labels)
         model = LanguageModel(summarizer.model, resolve_revision(summarizer.model, None), "float32")
         encoder = Encoder.load(model, "cpu")
         summaries = {window: _summaries(encoder, data, window) for window in {own.window for own in trials} if window}

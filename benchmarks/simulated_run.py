@@ -7,16 +7,20 @@ from cachedsum import load_sweep
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import HELD_OUT
-from cachedsum.model.metrics import score
 from cachedsum.runs.folder import RunFolder, predictions_table, results_table
-from cachedsum.runs.trials import plan_trials
+from cachedsum.runs.trials import Identities, plan_trials
 from cachedsum.storage import Location
 
 FIRST_SUBJECT = 7_654_300
 
 
 def separation(trial):
-    """Summaries help at small N; FiLM is better than the token, and recent history better than distant."""
+    """Summaries help at small N; FiLM is better than the token, and recent history better than distant.
+
+    A high learning rate ruins the baseline alone.
+    """
+    if trial.arm == "baseline" and trial.training.learning_rate > 1e-3:
+        return 0.0
     gain = 0.0 if trial.arm == "baseline" else 4 / trial.N
     if trial.arm == "cached":
         gain *= (0.9 if trial.integration == "film" else 0.6) * (1 if trial.source == "recent" else 0.3)
@@ -27,21 +31,29 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
     """The paper's grid unless overridden, with `rows` held-out labels, two per subject."""
     sweep, folder, random = load_sweep("paper", overrides), RunFolder(Location.parse(path)), np.random.default_rng(0)
     fingerprints = {task: f"{number:032x}" for number, task in enumerate(sweep.tasks)}
-    trials = plan_trials(sweep, fingerprints, {(task, own): own for task in sweep.tasks for own in sweep.summarizers})
+    trials = plan_trials(
+        sweep, Identities(fingerprints, {(task, own): own for task in sweep.tasks for own in sweep.summarizers})
+    )
     outcomes, tasks = {}, {}
     for task, fingerprint in fingerprints.items():
         cohort = _cohort(fingerprint, rows, prevalence, random)
         folder.write_task(cohort, Described(["A"], ["own words"]))
         tasks[task] = {"fingerprint": fingerprint, "splits": cohort.statistics(), "codes": 1, "events": 1}
-        tasks[task]["description_coverage"] = {"own words": 1.0}
+        tasks[task] |= {"description_coverage": {"own words": 1.0}, "label": cohort.kind.to_json()}
+        audit = {"findings": [], "cut_inside_tie": {"8": 0.0}, "rows": rows, "sampled_rows": rows}
+        tasks[task] |= {"audit": audit, "exclude": [], "delay": {}}
         held_out, shared = cohort.rows(HELD_OUT), random.normal(size=rows)
         for trial in (trial for trial in trials if trial.task == task):
             label = cohort.label[held_out]
             probability = expit(separation(trial) * label + shared + 0.15 * random.normal(size=rows) - 2)
             if status(trial) == "done":
                 folder.predictions_file(trial.trial_id).write_table(predictions_table(cohort, held_out, probability))
-                outcome = score(label, probability) | {"tuning_auroc": 0.5 + separation(trial) / 4, "tuning_loss": 0.4}
+                outcome = cohort.kind.score(label, probability) | {
+                    "tuning_auroc": 0.5 + separation(trial) / 4,
+                    "tuning_loss": 0.4,
+                }
                 outcome |= {"epochs": 5, "train_seconds": 1.0, "peak_memory_mb": 1.0 * trial.events_read}
+                outcome |= {"inference_ms": 0.1 + trial.events_read / 100, "inference_kb": 900.0 + trial.events_read}
                 outcomes[trial.trial_id] = outcome | {"status": "done", "stopped_on": "auroc", "device": "cpu"}
             elif status(trial) == "failed":
                 outcomes[trial.trial_id] = {"status": "failed", "error": "Simulated"}
@@ -55,6 +67,7 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
             "synthetic": True,
             "splits": "simulated",
             "tasks": tasks,
+            "searches": [],
             "summarizers": {
                 name: own.model_dump() | {"precision": "float32", **cost} for name, own in sweep.summarizers.items()
             },
@@ -70,4 +83,4 @@ def _cohort(fingerprint, rows, prevalence, random):
     length = random.integers(1, 2_000, 3 * rows)
     label = random.random(3 * rows) < prevalence
     per_row = FIRST_SUBJECT + index // 2, index, label, index // rows, length, index, index
-    return Cohort(fingerprint, ["A"], *per_row, one, one, one, one)
+    return Cohort(fingerprint, ["A"], *per_row, np.ones((3, 1)), one, one, one)

@@ -2,6 +2,17 @@
 
 from typing import Literal
 
-Integration = Literal["film", "token"]
+ALL = -1
+"""The S that stands for the whole history."""
+MIN_SUBJECTS = 5
+"""By default, a code or text of fewer train subjects than this is in no model, bundle or report."""
+BUILTIN = "builtin:"
+"""What the name of a packaged ACES task begins with."""
+
+Integration = Literal["film", "token", "direct"]
 Source = Literal["recent", "distant"]
 Precision = Literal["float32", "bfloat16", "float16"]
+KindName = Literal["binary", "multiclass", "regression"]
+DateOrder = Literal["dmy", "mdy"]
+DecimalMark = Literal[".", ","]
+TimeUnit = Literal["seconds", "minutes", "hours", "days"]

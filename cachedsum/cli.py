@@ -1,13 +1,15 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import json
+import shlex
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 import cachedsum
+from cachedsum.choices import MIN_SUBJECTS, DateOrder, KindName, TimeUnit
 from cachedsum.errors import InputError, explain
 
 app = typer.Typer(
@@ -20,13 +22,34 @@ app = typer.Typer(
 importers = typer.Typer(help="Write a MEDS root from another format.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(importers, name="import")
 
-SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep file, or demo, paper or physionet2012.")]
+SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep file, or a packaged sweep such as demo.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path or a URI.")]
 Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.  [default: runs/<name>]")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a key; VALUE is YAML.")]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join, such as `auto`.  [default: RAY_ADDRESS, else this machine]")
 ]
+Bundle = Annotated[str, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
+Data = Annotated[str, typer.Option(metavar="MEDS", help="A MEDS root.")]
+Rows = Annotated[
+    str, typer.Option(metavar="PATH", help="Rows of subject_id and prediction_time; outcomes are optional.")
+]
+OutFile = Annotated[str, typer.Option(metavar="FILE", help="The Parquet file to write.")]
+Split = Annotated[str | None, typer.Option(help="Only the rows of train, tuning or held_out.")]
+Descriptions = Annotated[list[str] | None, typer.Option(metavar="PATH", help="For codes that the bundle lacks.")]
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="MEDS", help="A MEDS root.")],
+    labels: Annotated[
+        list[str], typer.Option(metavar="PATH", help="A task: labels, an ACES file or builtin:NAME. Repeatable.")
+    ],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The sweep file to write.")] = "sweep.yaml",
+    address: Address = None,
+) -> None:
+    """Write a commented sweep that fits this data and hardware."""
+    print(f"Wrote {cachedsum.init(data, labels, out, address=address)}. Next: cachedsum plan {shlex.quote(out)}")
 
 
 @app.command()
@@ -67,7 +90,7 @@ def encode(sweep: SweepArgument, out: Out = None, overrides: Set = None, address
 
     records = cachedsum.encode(sweep, out, overrides or (), address=address)
     rows = [[name, own["distinct_texts"], own["encoded"], own["bytes"]] for name, own in records.items()]
-    display.table(["Summarizer", "Texts", "Encoded now", "Bytes in the cache"], rows)
+    display.table(["Summarizer", "Texts or summaries", "Made now", "Bytes in the cache"], rows)
 
 
 @app.command()
@@ -105,6 +128,73 @@ def cache(
         if doomed & {"all", entry.id}:
             entry.delete()
     display.show_cache(cachedsum.list_cache(folder) if doomed else entries)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The bundle to write: a new folder.")],
+    trial: Annotated[str | None, typer.Option(metavar="ID", help="[default: the best cached trial on tuning]")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the run has several.")] = None,
+    min_subjects: Annotated[
+        int, typer.Option(min=1, help="No rarer code or text may be in the bundle.")
+    ] = MIN_SUBJECTS,
+) -> None:
+    """Write a trial as a self-contained predictor."""
+    print(f"Wrote {cachedsum.export(run, destination, trial, task=task, min_subjects=min_subjects)}.")
+
+
+@app.command()
+def predict(
+    bundle: Bundle, data: Data, labels: Rows, out: OutFile, split: Split = None, descriptions: Descriptions = None
+) -> None:
+    """Predict every label row with an exported model."""
+    count = cachedsum.predict(bundle, data, labels, out, split=split, descriptions=descriptions or ())
+    print(f"Wrote {count:,} predictions to {out}.")
+
+
+@app.command()
+def summarize(
+    bundle: Bundle, data: Data, labels: Rows, out: OutFile, split: Split = None, descriptions: Descriptions = None
+) -> None:
+    """The offline step alone: write each label row's summary, for the bundle's predictor.py."""
+    count = cachedsum.summarize(bundle, data, labels, out, split=split, descriptions=descriptions or ())
+    print(f"Wrote {count:,} summaries to {out}.")
+
+
+def _column(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text)
+
+
+@importers.command()
+def csv(
+    events: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="Long tables, or folders of them.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The MEDS root to write.")],
+    labels: Annotated[list[str] | None, typer.Option(metavar="TABLE", help="A task's labels. Repeatable.")] = None,
+    descriptions: Annotated[str | None, typer.Option(metavar="TABLE", help="Has code and description.")] = None,
+    subject: Annotated[str, _column("The subject's id: a number or text.")] = "subject_id",
+    time: Annotated[str, _column("The event's time; empty for a static fact.")] = "time",
+    code: Annotated[str, _column("What happened or was measured.")] = "code",
+    value: Annotated[str | None, _column("A number or text.  [default: numeric_value or value, if there]")] = None,
+    text: Annotated[str | None, _column("Text beside the value.  [default: text_value, if there]")] = None,
+    label_subject: Annotated[str | None, _column("The id in the label tables.  [default: as --subject]")] = None,
+    label_time: Annotated[str, _column("When the prediction is made.")] = "prediction_time",
+    label: Annotated[str | None, _column("The outcome.  [default: label, or MEDS's value columns]")] = None,
+    kind: Annotated[KindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
+    time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
+) -> None:
+    """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
+    columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
+    columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
+    spelling = {"date_order": date_order, "time_unit": time_unit, "decimal": decimal and ".,"[decimal == "comma"]}
+    summary = cachedsum.import_csv(
+        events, destination, labels or (), descriptions=descriptions, kind=kind, **columns, **spelling
+    )
+    print(f"Wrote {summary.events:,} events ({summary.subjects:,} subjects, {summary.codes:,} codes) to {destination}.")
+    for line in [*(f"labels/{task}: {about}." for task, about in summary.tasks.items()), *summary.notes]:
+        print(line)
 
 
 @importers.command()

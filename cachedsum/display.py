@@ -41,25 +41,36 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def show_plan(plan: dict[str, Any]) -> None:
     say(f"Sweep {plan['name']}{' (synthetic data)' if plan['synthetic'] else ''}. Splits: {plan['splits']}.\n")
     for task, about in plan["tasks"].items():
-        say(f"Task {task}: {about['events']:,} events of {about['codes']:,} codes before the prediction times.")
+        kind = about["label"]["kind"]
+        say(
+            f"Task {task} ({kind}): {about['events']:,} events of {about['codes']:,} codes before the prediction times."
+        )
         rows = [
             [
                 name,
                 own["subjects"],
                 own["labels"],
-                f"{own['positives'] / own['labels']:.1%}",
+                own["distribution"],
                 " / ".join(f"{length:,.0f}" for length in own["history_quartiles"]),
+                f"{own['described']:.1%}",
             ]
             for name, own in about["splits"].items()
         ]
-        table(["Split", "Subjects", "Labels", "Positive", "History length, quartiles"], rows)
+        table(["Split", "Subjects", "Labels", "Outcomes", "History length, quartiles", "Events described"], rows)
         shares = about["description_coverage"]
         table(["Described by", "Share of events"], [[source, f"{share:.1%}"] for source, share in shares.items()])
+        if about["undescribed_codes"]:
+            say(f"The commonest codes without a description: {', '.join(about['undescribed_codes'])}.")
+        ties = ", ".join(f"{share:.0%} at N={n}" for n, share in about["audit"]["cut_inside_tie"].items())
+        say(f"Tails that are cut inside a tie of times: {ties}.")
+        for finding in about["audit"]["findings"]:
+            say(f"Possible LEAKAGE: {finding['text']}")
+        say("" if about["audit"]["findings"] else "The audit of train found no sign of leakage.\n")
     rows = [
         [
             name,
             own["kind"],
-            own["model"],
+            own["model"] or "",
             own["distinct_texts"],
             own["cached_texts"],
             format_duration(own["estimated_seconds"]),
@@ -70,19 +81,23 @@ def show_plan(plan: dict[str, Any]) -> None:
     arms = " + ".join(f"{count:,} {arm}" for arm, count in plan["trials_by_arm"].items())
     say(f"{plan['trials']:,} trials ({arms}), {plan['trials_done']:,} done.")
     say(f"Time to train on {plan['hardware']}: {format_duration(plan['estimated_training_seconds'])}.")
+    for cell in plan["pointless_cells"]:
+        say(f"Pointless for {cell['task']}: {cell['text']}")
     for warning in plan["warnings"]:
         say(f"Warning: {warning}")
 
 
 def show_status(status: "Status") -> None:
     state = "running" if status.running else "complete" if status.complete else "not running; `run` resumes it"
-    say(f"Sweep {status.name}: {status.count('done'):,} of {len(status.trials):,} trials done ({state}).")
+    pruned = f" and {status.count('pruned'):,} pruned" if status.count("pruned") else ""
+    say(f"Sweep {status.name}: {status.count('done'):,} of {len(status.trials):,} trials done{pruned} ({state}).")
+    states = ("done", *["pruned"] * bool(pruned), "failed", "pending")
     counts = Counter((trial["task"], trial["arm"], trial["status"]) for trial in status.trials)
     rows = [
-        [task, arm, *(counts[task, arm, state] for state in ("done", "failed", "pending"))]
+        [task, arm, *(counts[task, arm, state] for state in states)]
         for task, arm in dict.fromkeys(key[:2] for key in counts)
     ]
-    table(["Task", "Arm", "Done", "Failed", "Pending"], rows)
+    table(["Task", "Arm", *map(str.capitalize, states)], rows)
     show_failures(status)
 
 
@@ -90,16 +105,19 @@ def show_failures(status: "Status") -> None:
     for cause, count in Counter(trial["error"] for trial in status.failures).most_common(_CAUSES_SHOWN):
         example = next(trial for trial in status.failures if trial["error"] == cause)
         axes = ("arm", "summarizer", "N", "S", "integration", "source", "seed")
-        described = " ".join(f"{axis}={example[axis]}" for axis in axes if example[axis] is not None)
+        described = " ".join(f"{axis}={example[axis]}" for axis in axes if example.get(axis) is not None)
         say(f"{count:,} failed, such as {example['trial_id']} ({described}): {cause}")
 
 
 def show_results(run: Any, analysis: Any, folder: str, report: str) -> None:
     """`run` is what `analysis.load` gives."""
     for task in run.tasks:
+        synthetic = " (SYNTHETIC data)" if run.manifest["synthetic"] else ""
+        say(f"\nHeld-out {run.measure(task).name} on {task}{synthetic}, mean over seeds:")
         overview = analysis.overview(run, task)
-        say(f"\nHeld-out AUROC on {task}{' (SYNTHETIC data)' if run.manifest['synthetic'] else ''}, mean over seeds:")
         table(list(overview.columns), overview.to_numpy().tolist())
+        if run.manifest["tasks"][task]["audit"]["findings"]:
+            say("The audit found possible LEAKAGE in this task. Read the top of the report.\n")
     say(f"Report:       {report}")
     say(f"Results:      {folder}")
     say(f"TensorBoard:  tensorboard --logdir {shlex.quote(folder)}")

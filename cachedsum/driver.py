@@ -1,24 +1,30 @@
 """The steps that `run`, `plan` and `encode` share. Ray is started only when a step has work for it."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from cachedsum.data import audit
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.errors import DamagedFileError
+from cachedsum.hashing import digest
 from cachedsum.progress import Reporter
-from cachedsum.runs.study import Plan, Study
+from cachedsum.runs.plan import Plan
+from cachedsum.runs.study import Study
 from cachedsum.runs.trials import Trial
-from cachedsum.runs.workload import Encoding
+from cachedsum.runs.workload import Encoding, computations
 from cachedsum.storage import Location
 from cachedsum.summaries.cache import CacheIndex
+from cachedsum.summaries.computed import VectorStore, is_sound
 from cachedsum.summaries.language_model import is_folder
 
 if TYPE_CHECKING:
     from cachedsum.distributed.hardware import Hardware
+
+T = TypeVar("T")
 
 
 class Driver(ExitStack):
@@ -35,7 +41,7 @@ class Driver(ExitStack):
 
         is_private = self.enter_context(session.ray_session(self._address))
         hardware = workers.find_hardware(self.resources, is_private, self.reporter)
-        models = {settings.model for settings in self.study.sweep.summarizers.values() if is_folder(settings.model)}
+        models = {own.model for own in self.study.sweep.summarizers.values() if own.model and is_folder(own.model)}
         read = {"`data`": self.study.dataset.shards[0].file}
         read |= {f"The model {Location(model).name}": Location(model) for model in models}
         written = {"`cache`": self.study.cache} | ({"--out": self._out} if self._out else {})
@@ -55,21 +61,37 @@ class Driver(ExitStack):
         precision = self.resources.precision
         if precision == "auto":
             precision = earlier["precision"] if earlier else self.hardware.best_precision()
-        self._prepare()
-        return Plan.of(self.study, {name: self._cohort(task) for name, task in self.study.tasks.items()}, precision)
+        self.prepare()
+        cohorts = {name: self._repairing(task, task.load_cohort) for name, task in self.study.tasks.items()}
+        described = {name: self.study.glossary.describe(cohort.codes) for name, cohort in cohorts.items()}
+        audits = {name: self._audit(self.study.tasks[name], cohort) for name, cohort in cohorts.items()}
+        return Plan(self.study, cohorts, described, audits, precision)
 
-    def load(self, plan: Plan, trials: list[Trial]) -> dict[str, TaskData]:
-        """The events of the tasks that these trials belong to."""
-        data = {}
-        for name in dict.fromkeys(trial.task for trial in trials):
-            task, cohort = self.study.tasks[name], plan.cohorts[name]
-            try:
-                events = task.load_events(cohort)
-            except DamagedFileError:
-                self._prepare_again(task)
-                events = task.load_events(cohort)
-            data[name] = TaskData(cohort, events, plan.described[name].texts)
-        return data
+    def load(self, plan: Plan) -> dict[str, TaskData]:
+        sweep = self.study.sweep
+        raw = bool(self.study.computed or sweep.controls.of_history()) or any(
+            own.values for own in sweep.summarizers.values()
+        )
+        return {
+            name: self._repairing(task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw))
+            for name, task in self.study.tasks.items()
+        }
+
+    def compute(self, name: str, store: VectorStore, data: dict[str, TaskData], trials: list[Trial]) -> dict[str, Any]:
+        """Compute what the cache lacks of one summarizer's vectors for these trials. Returns the counts."""
+        needed = computations(store, data, (trial for trial in trials if trial.summarizer == name))
+        if missing := [trial for file, trial in needed.items() if not is_sound(file)]:
+            from cachedsum.distributed import stages
+
+            hardware = self.hardware
+            with self.timed("encode"):
+                stages.compute(name, store, missing, data, hardware, self.reporter)
+
+        def summaries(trials: Iterable[Trial]) -> int:
+            return sum(int(data[own.task].cohort.has_window(own.window).sum()) for own in trials if own.window)
+
+        size = sum(file.info().size for file in needed)
+        return {"distinct_texts": summaries(needed.values()), "encoded": summaries(missing), "bytes": size}
 
     def encode(self, name: str, encoding: Encoding, on_cost: Callable[[dict[str, Any]], None]) -> CacheIndex:
         """Encode what the cache lacks. Returns where all the needed vectors are."""
@@ -92,7 +114,22 @@ class Driver(ExitStack):
             raise DamagedFileError(f"Summaries vanished from {encoding.cache.root} during the run. Run it again.")
         return index
 
-    def _prepare(self) -> None:
+    def _audit(self, task: PreparedTask, cohort: Cohort) -> dict[str, Any]:
+        tails = sorted(self.study.sweep.tails)
+        file = task.folder / f"audit-{digest(audit.VERSION, cohort.fingerprint, tails)}.json"
+        with suppress(FileNotFoundError, ValueError):
+            return file.read_json()
+        found = audit.audit(self._repairing(task, partial(task.load_data, cohort, [], raw=True)), tails)
+        file.write_json(found)
+        return found
+
+    def prepare(self) -> None:
+        if unextracted := [task for task in self.study.aces_tasks if task.missing_shards()]:
+            from cachedsum.distributed import stages
+
+            hardware = self.hardware
+            with self.timed("prepare"):
+                stages.extract(unextracted, hardware, self.reporter)
         tasks = list(self.study.tasks.values())
         if missing := set().union(*(task.missing_shards() for task in tasks)):
             from cachedsum.distributed import stages
@@ -101,14 +138,11 @@ class Driver(ExitStack):
             with self.timed("prepare"):
                 stages.prepare(tasks, missing, hardware, self.reporter)
 
-    def _prepare_again(self, task: PreparedTask) -> None:
-        self.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")
-        task.folder.delete()
-        self._prepare()
-
-    def _cohort(self, task: PreparedTask) -> Cohort:
+    def _repairing(self, task: PreparedTask, load: Callable[[], T]) -> T:
         try:
-            return task.load_cohort()
+            return load()
         except DamagedFileError:
-            self._prepare_again(task)
-            return task.load_cohort()
+            self.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")
+            task.folder.delete()
+            self.prepare()
+            return load()

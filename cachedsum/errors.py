@@ -12,6 +12,10 @@ class InputError(CachedsumError):
     """The sweep, the data or the hardware is not usable as given. Exit status 2."""
 
 
+class DivergedError(CachedsumError):
+    """Training gave numbers that are not finite."""
+
+
 class DamagedFileError(CachedsumError):
     """A cache file failed its checksum or vanished, and has to be made again."""
 

@@ -16,7 +16,7 @@ from cachedsum.runs.lease import DEAD_AFTER_SECONDS, Lease
 from cachedsum.storage import Location
 from cachedsum.sweep_file import default_cache
 
-_CACHE_KINDS = ("summaries", "prepared", "synthetic")
+_CACHE_KINDS = ("summaries", "vectors", "prepared", "labels", "synthetic")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Status:
 
     @property
     def complete(self) -> bool:
-        return self.count("done") == len(self.trials)
+        return self.count("done") + self.count("pruned") == len(self.trials)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def analysis_package() -> Any:
 
 
 def list_cache(cache: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
-    """What a cache folder (by default the user's) holds: one entry per language model, and per prepared task."""
+    """What a cache folder (by default the user's) holds: an entry per summarizer, prepared task and ACES task."""
     root = Location.parse(cache) if cache else default_cache()
     if root.is_file() or (cache and not root.exists()):
         raise InputError(f"{root} is not a folder. Give the `cache` of a sweep.")

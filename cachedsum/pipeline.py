@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 from cachedsum.config import Sweep
 from cachedsum.data.cohort import TaskData
 from cachedsum.driver import Driver
+from cachedsum.errors import CachedsumError
 from cachedsum.inspection import Status, report, status
 from cachedsum.progress import Reporter
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.ledger import Ledger
-from cachedsum.runs.study import Plan, Study, refuse_job_upload
+from cachedsum.runs.plan import Plan
+from cachedsum.runs.study import Study, refuse_job_upload
 from cachedsum.runs.trials import Trial, safe_name
 from cachedsum.runs.workload import Encoding
 from cachedsum.storage import Location
-from cachedsum.summaries.cache import CacheIndex
+from cachedsum.summaries.sources import Encoded, SummarySource
 from cachedsum.sweep_file import Overrides, SweepSource, load_sweep
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class RunResult:
     report: str
     """The path or URI of the report's index.html."""
     result_grid: "ResultGrid | None"
-    """Ray Tune's results for the trials of this call, or None if there were none to run."""
+    """Ray Tune's results for the trials of this call (after a search, its finalists), or None if there were none."""
 
 
 def run_folder(sweep: Sweep, out: Folder | None) -> RunFolder:
@@ -68,8 +70,8 @@ def run(
             plan = driver.plan(earlier)
             ledger = Ledger(folder, plan, earlier, lease)
             _introduce(plan, reporter)
-            done = len(ledger.with_status("done"))
-            reporter.note(f"{len(plan.trials):,} trials" + (f", {done:,} of them done before." if done else "."))
+            done = ledger.count("done", "pruned")
+            reporter.note(f"{len(ledger.rows):,} trials" + (f", {done:,} of them done before." if done else "."))
             result_grid = _complete(driver, plan, ledger)
         report_file = report(str(folder.root))
     return RunResult(str(folder.root), status(str(folder.root)), report_file, result_grid)
@@ -92,49 +94,80 @@ def encode(
     with Driver(Study.open(settings, earlier, folder.root), Reporter(quiet), address) as driver:
         plan = driver.plan(earlier)
         _introduce(plan, driver.reporter)
-        data = driver.load(plan, plan.trials)
+        data = driver.load(plan)
+        for name, store in plan.stores.items():
+            records[name] = driver.compute(name, store, data, plan.possible)
         for name in plan.caches:
             costs: list[dict[str, Any]] = []
-            index = driver.encode(name, Encoding.of(plan, name, data, plan.trials), costs.append)
+            index = driver.encode(name, Encoding.of(plan, name, data, plan.possible), costs.append)
             encoded = sum(cost["encoded"] for cost in costs)
             records[name] = {"distinct_texts": len(index.keys), "encoded": encoded, "bytes": index.stored_bytes}
     return records
 
 
-def _encode_for(
+def _sources_for(
     trials: list[Trial], driver: Driver, plan: Plan, data: dict[str, TaskData], ledger: Ledger
-) -> dict[str, CacheIndex]:
-    indexes = {}
+) -> dict[str, SummarySource]:
+    sources: dict[str, SummarySource] = {}
     for name in dict.fromkeys(trial.summarizer for trial in trials if trial.summarizer):
-        encoding = Encoding.of(plan, name, data, trials)
-        index = indexes[name] = driver.encode(name, encoding, partial(ledger.add_encoding, name))
+        if name in plan.stores:
+            driver.compute(name, plan.stores[name], data, trials)
+            sources[name] = plan.stores[name]
+            continue
+        encoding, settings = Encoding.of(plan, name, data, trials), plan.study.sweep.summarizers[name]
+        index = driver.encode(name, encoding, partial(ledger.add_encoding, name))
+        sources[name] = Encoded(settings.kind, settings.values, index)
         # The report's totals are the whole plan's, also when only some of it is left to do.
-        texts = len((encoding if trials == plan.trials else Encoding.of(plan, name, data, plan.trials)).keys)
+        texts = len((encoding if trials == plan.possible else Encoding.of(plan, name, data, plan.possible)).keys)
         size = round(index.stored_bytes * texts / max(len(index.keys), 1))
         ledger.add_encoding(name, {"distinct_texts": texts, "bytes": size})
-    return indexes
+    return sources
 
 
 def _complete(driver: Driver, plan: Plan, ledger: Ledger) -> "ResultGrid | None":
-    trials = ledger.with_status("pending", "failed")
-    if not trials:
+    if not ledger.count("pending", "failed"):
         ledger.begin()
+        _check_winners(plan, ledger)
         return None
-    from cachedsum.distributed.tuning import run_trials
+    from cachedsum.distributed.tuning import Tuning
 
-    hardware = driver.hardware
-    described = str(hardware)  # now, as the cluster may be out of reach at the end
+    def tuning_for(trials: list[Trial]) -> Tuning:
+        data = driver.load(plan)
+        sources = _sources_for(trials, driver, plan, data, ledger)
+        return Tuning.of(plan, data, sources, ledger, driver.hardware, driver.reporter)
+
+    described, result_grid = str(driver.hardware), None  # now, as the cluster may be out of reach at the end
     ledger.begin()
     try:
-        data = driver.load(plan, plan.trials)
-        indexes = _encode_for(trials, driver, plan, data, ledger)
-        with driver.timed("train"):
-            result_grid = run_trials(plan, trials, data, indexes, ledger, hardware, driver.reporter)
+        if searches := [own for own in plan.searches if len(own.spent(ledger.outcomes)) < len(own.trial_ids)]:
+            from cachedsum.distributed.searching import run_search
+
+            tuning = tuning_for([trial for search in searches for trial in plan.candidates(search)])
+            for search in searches:
+                with driver.timed("search"):
+                    result_grid = run_search(search, tuning)
+                if "pending" in map(ledger.status_of, search.trial_ids):
+                    raise KeyboardInterrupt  # which Tune had caught
+            del tuning
+        if trials := ledger.with_status("pending"):
+            tuning = tuning_for(trials)
+            with driver.timed("train"):
+                result_grid = tuning.run_trials(trials)
     finally:
         ledger.finish(driver.seconds, described)
     if ledger.with_status("pending"):
-        raise KeyboardInterrupt  # which Tune had caught
+        raise KeyboardInterrupt
+    _check_winners(plan, ledger)
     return result_grid
+
+
+def _check_winners(plan: Plan, ledger: Ledger) -> None:
+    for search in plan.searches:
+        if set(map(ledger.status_of, search.trial_ids)) == {"pruned"}:
+            raise CachedsumError(
+                f"The {search.arm} search on {search.task} has no winner, as every trial diverged or was pruned. "
+                "Lower search.learning_rate, or raise search.trials."
+            )
 
 
 def _introduce(plan: Plan, reporter: Reporter) -> None:
@@ -142,10 +175,12 @@ def _introduce(plan: Plan, reporter: Reporter) -> None:
         reporter.note("The data is SYNTHETIC, with a signal planted in each history. It says nothing about patients.")
     reporter.note(f"Splits: {plan.study.splits.describe()}.")
     for task, about in plan.describe_tasks().items():
-        splits = about["splits"]
+        splits, kind = about["splits"], about["label"]["kind"]
         sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in splits.items())
         shares = ", ".join(f"{share:.1%} {source}" for source, share in about["description_coverage"].items() if share)
-        reporter.note(f"Task {task}: labels {sizes}. Events described by: {shares}.")
+        reporter.note(f"Task {task} ({kind}): labels {sizes}. Events described by: {shares}.")
         for name, consequence in [("tuning", "trials stop early on loss"), ("held_out", "AUROC will be null")]:
-            if splits[name]["positives"] in (0, splits[name]["labels"]):
+            if not splits[name]["labels_vary"] and plan.cohorts[task].kind.criterion == "auroc":
                 reporter.note(f"Task {task}: {name} holds one class only, so {consequence}.")
+        for finding in about["audit"]["findings"]:
+            reporter.note(f"Task {task}, possible LEAKAGE: {finding['text']}")

@@ -95,7 +95,7 @@ class Location:
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(self / info.base_name for info in found)
 
-    def files(self, suffix: str = "") -> dict["Location", fs.FileInfo]:
+    def files(self, suffix: str | tuple[str, ...] = "") -> dict["Location", fs.FileInfo]:
         """The files at any depth, in order, except hidden ones such as `.logs/` and writes in progress."""
         found = {}
         for info in self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True)):
@@ -108,9 +108,12 @@ class Location:
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
 
-    def read_bytes(self) -> bytes:
+    def stream(self) -> pa.NativeFile:
         """The content, decompressed if the name ends in `.gz` or the like."""
-        with self.filesystem.open_input_stream(self.path) as stream:
+        return self.filesystem.open_input_stream(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.stream() as stream:
             return stream.read()
 
     def read_snapshot(self) -> bytes:

@@ -11,6 +11,7 @@ import platformdirs
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from cachedsum.choices import BUILTIN
 from cachedsum.config import Sweep
 from cachedsum.errors import InputError
 from cachedsum.storage import Location
@@ -127,15 +128,26 @@ def _with_absolute_paths(content: dict[str, Any], base: Location | None) -> dict
         is_path = isinstance(value, str | os.PathLike) or type(value) is int
         return str(Location.parse(str(value), base)) if is_path and value != "" else value
 
-    def with_model_folder(settings: Any) -> Any:
-        model = str(settings.get("model") or "") if isinstance(settings, Mapping) else ""
+    def of_task(task: Any) -> Any:
+        task = dict(task) if isinstance(task, Mapping) else {"labels": task}
+        files = [key for key in ("labels", "predicates") if key in task and not str(task[key]).startswith(BUILTIN)]
+        return task | {key: absolute(task[key]) for key in files}
+
+    def of_summarizer(settings: Any) -> Any:
+        if not isinstance(settings, Mapping):
+            return settings
+        if settings.get("class") and (base is None or base.is_local):
+            return {**settings, "folder": absolute(settings.get("folder") or ".")}
+        model = str(settings.get("model") or "")
         is_folder = model.startswith(("/", ".", "~")) or (model and os.path.isdir(absolute(model)))
         return {**settings, "model": absolute(model)} if is_folder else settings
 
-    paths = ("data", "tasks", "splits", "descriptions", "cache")
-    content = content | {key: absolute(content[key]) for key in paths if key in content}
-    if isinstance(content.get("summarizers"), Mapping):
-        content["summarizers"] = {name: with_model_folder(entry) for name, entry in content["summarizers"].items()}
+    content = content | {
+        key: absolute(content[key]) for key in ("data", "splits", "descriptions", "cache") if key in content
+    }
+    for key, resolve in [("tasks", of_task), ("summarizers", of_summarizer)]:
+        if isinstance(content.get(key), Mapping):
+            content[key] = {name: resolve(entry) for name, entry in content[key].items()}
     return content
 
 
@@ -160,7 +172,7 @@ def _describe(error: ValidationError) -> str:
 
 def _known_keys(annotation: Any, keys: list[str]) -> Iterable[str]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
+        fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
         return _known_keys(fields[keys[0]].annotation, keys[1:]) if keys else fields
     if typing.get_origin(annotation) is dict:
         return _known_keys(typing.get_args(annotation)[1], keys[1:])

@@ -41,6 +41,15 @@ def modernbert():
     return LanguageModel(SMALL_MODERNBERT, resolve_revision(SMALL_MODERNBERT, None), "float32")
 
 
+@pytest.fixture(scope="module")
+def one_ray():
+    """Sweeps that run in this process use it, and are spared starting their own."""
+    from cachedsum.distributed.session import ray_session
+
+    with ray_session():
+        yield
+
+
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A small sweep, run once through the command line. Tests that change it work on a copy."""

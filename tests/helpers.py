@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -18,13 +19,12 @@ import yaml
 
 import analysis
 from cachedsum.data import synthetic
-from cachedsum.data.cohort import TaskData
 from cachedsum.data.descriptions import Glossary
-from cachedsum.data.excerpt import Depth
-from cachedsum.data.labels import read_labels
+from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.data.splits import find_splits
+from cachedsum.data.windows import Depth
 from cachedsum.storage import Location
 
 SMALL_MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
@@ -79,11 +79,11 @@ def write_meds(root, events, labels, shards=1, splits=True):
     return root
 
 
-def prepared_task(root, cache, labels=None, depth=(512, 768), splits=None):
+def prepared_task(root, cache, labels=None, depth=(512, 768), splits=None, **options):
     dataset = Dataset.open(Location.parse(root))
-    rows = read_labels("task", Location.parse(labels or root / "labels"))
+    rows = read_labels("task", Location.parse(labels or root / "labels"), LabelFormat(subjects=dataset.subject_map()))
     found = find_splits(dataset, splits and Location.parse(splits))
-    return PreparedTask("task", dataset, rows, found, Depth(*depth), Location.parse(cache))
+    return PreparedTask("task", dataset, rows, found, Depth(*depth), Location.parse(cache), **options)
 
 
 def prepare(root, cache, **options):
@@ -92,7 +92,7 @@ def prepare(root, cache, **options):
     for shard in task.missing_shards():
         prepare_shard([task], shard)
     cohort = task.load_cohort()
-    return TaskData(cohort, task.load_events(cohort), Glossary.load(task.dataset, []).describe(cohort.codes).texts)
+    return task.load_data(cohort, Glossary.load(task.dataset, []).describe(cohort.codes).texts, raw=True)
 
 
 def small_sweep(home, **changes):
@@ -129,6 +129,12 @@ def predictions(run):
     """Each finished trial's held-out probabilities."""
     run = analysis.load(str(run))
     return {trial: run.predictions(trial).predicted_boolean_probability.tolist() for trial in run.select().trial_id}
+
+
+def examples(page, language):
+    """The code blocks of a page of the manual."""
+    text = (Path(__file__).parents[1] / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def free_port():

@@ -33,7 +33,7 @@ def test_any_two_arms_are_paired_on_what_they_share(run):
     result = analysis.compare(run, {"integration": "film", "N": [8, 16]}, {"integration": "token"})
     film, token = (run.select(integration=own, N=[8, 16]).auroc.to_numpy() for own in ("film", "token"))
     assert (result.cells, len(result.differences), result.verdict) == (12, 36, "better")
-    assert (result.auroc_a, result.auroc_b) == pytest.approx((film.mean(), token.mean()))
+    assert (result.score_a, result.score_b) == pytest.approx((film.mean(), token.mean()))
 
     protocol = result.paper_protocol(family_size=2)
     assert protocol["wilcoxon_p"] == pytest.approx(stats.wilcoxon(film, token).pvalue)
@@ -79,7 +79,7 @@ def test_the_report_has_every_exhibit_and_no_patient(run, tmp_path):
         f"paper's {part}." in text
         for part in [*(f"Figure {n}" for n in range(2, 6)), *(f"Table {n}" for n in range(1, 9))]
     )
-    assert len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 7
+    assert len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 9
     assert {file.stem for file in tmp_path.glob("tables/*.csv")} == {
         file.stem for file in tmp_path.glob("tables/*.tex")
     }
@@ -198,3 +198,21 @@ def test_a_newer_or_broken_folder_is_refused(run, tmp_path):
     (copy / "run.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(analysis.AnalysisError, match="Upgrade"):
         analysis.load(copy)
+
+
+def test_with_varied_settings_the_baseline_gets_its_own_best(tmp_path):
+    overrides = {"grid": {"N": 8, "learning_rate": [1e-2, 1e-3]}}
+    run = analysis.load(write_simulated_run(tmp_path, 3_000, overrides))
+    run.results.loc[run.select(arm="cached", learning_rate=1e-2).index, "tuning_auroc"] = 0.99
+    findings = analysis.Findings(run)
+    assert (findings.gain.a[0][-18:], findings.gain.b[0]) == ("learning_rate=0.01", "baseline, learning_rate=0.001")
+    assert findings.gain.pairs[0] == 3 and findings.average_gain.estimate[0] > findings.gain.estimate[0]
+    assert "learning rate 0.001 against learning rate 0.01" in page(run)
+
+
+def test_each_budget_names_the_best_model_within_it(run):
+    rows = analysis.table(run, "budgets").frame
+    for row in rows.itertuples():
+        within = run.select().query(f"{row.cost} <= {row.budget}")
+        assert row.tuning == pytest.approx(within.tuning_auroc.max())
+    assert rows.query("cost == 'inference_ms'").model.iloc[0].startswith("N=8, paper summary, FiLM, recent history")

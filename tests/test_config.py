@@ -1,7 +1,7 @@
 import pytest
 
 from cachedsum import InputError, load_sweep
-from cachedsum.runs.trials import plan_trials
+from cachedsum.runs.trials import Identities, plan_trials
 
 SWEEP = """
 data: ../meds
@@ -21,8 +21,10 @@ def load(tmp_path, text=SWEEP, *overrides):
 def ids(sweep, fingerprint="data", summaries="vectors"):
     trials = plan_trials(
         sweep,
-        dict.fromkeys(sweep.tasks, fingerprint),
-        {(task, name): summaries for task in sweep.tasks for name in sweep.summarizers},
+        Identities(
+            dict.fromkeys(sweep.tasks, fingerprint),
+            {(task, name): summaries for task in sweep.tasks for name in sweep.summarizers},
+        ),
     )
     return {trial.trial_id: trial for trial in trials}
 
@@ -30,10 +32,10 @@ def ids(sweep, fingerprint="data", summaries="vectors"):
 def test_paths_are_relative_to_the_file_and_overrides_to_the_shell(tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     sweep = load(tmp_path, SWEEP, "cache=here", "grid.seed=[4, 4, 5]", "splits=s3://bucket/a b.csv")
-    assert (sweep.name, sweep.data, sweep.tasks) == (
+    assert (sweep.name, sweep.data, sweep.tasks["no"].labels) == (
         "study",
         str(tmp_path.parent / "meds"),
-        {"no": str(tmp_path / "labels")},
+        str(tmp_path / "labels"),
     )
     assert (sweep.cache, sweep.splits) == ("/here", "s3://bucket/a b.csv")
     assert sweep.summarizers["mine"].model == str(tmp_path / "model")
@@ -52,7 +54,7 @@ def test_an_override_replaces_its_key_whole():
         ("grid={n: 8}", "unknown key `grid.n`. Did you mean `N`"),
         ("summarizers.mine.modle=x", "Did you mean `model`"),
         ("oracle={s: 3}", "unknown key `oracle.s`. Did you mean `S`"),
-        ("grid.integration=[flim]", "should be 'film' or 'token'"),
+        ("grid.integration=[flim]", "should be 'film', 'token' or 'direct'"),
         ("grid.N=[0]", "`grid.N`: should be greater than or equal to 1"),
         ("grid.N=[true]", "should be a number"),
         ("grid.N=[]", "at least 1 item"),
@@ -60,6 +62,19 @@ def test_an_override_replaces_its_key_whole():
         (f"grid.seed={list(range(11_000))}", "22,000 trials and the limit is 20,000"),
         ("training.learning_rate=.nan", "finite"),
         ("model.heads=3", "multiple of heads"),
+        ("grid.heads=[2, 3]", "multiple of heads"),
+        ("grid.S=[some]", "or `all`"),
+        ("training.patience=[3, 5]", "list them under `grid`"),
+        (f"grid={{N: 8, patience: {list(range(1, 99))}, width: {list(range(2, 99, 2))}}}", "the limit is 20,000"),
+        ("tasks.a={labels: x, knid: binary}", "Did you mean `kind`"),
+        ("delay={A: 7}", "`delay.A`: should be a duration"),
+        ("summarizers.mine={kind: stats, model: x}", "`model` does not apply to `kind: stats`"),
+        ("summarizers.mine={kind: text}", "`model` is missing"),
+        ("summarizers.mine={clas: a.B}", "Did you mean `class`"),
+        ("search={max_N: 4}", "below every value of grid.N"),
+        ("search={dropout: {min: 0.5, max: 0.1}}", "`search.dropout`: min .0.5. should be below max"),
+        ("search={dropout: {min: 0, mx: 0.1}}", "unknown key `search.dropout.mx`. Did you mean `max`"),
+        ("controls={shufled: true}", "Did you mean `shuffled`"),
         ("tasks={}", "needs `data` and `tasks`"),
         ("grid", "write KEY=VALUE"),
         ("grid.N=[8", "not valid YAML"),

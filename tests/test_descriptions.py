@@ -84,8 +84,8 @@ def test_a_table_is_read_as_people_save_it(tmp_path, content):
     ("content", "message"),
     [
         (b"code,text\nA,x", "no header row with the columns code, description"),
-        (b"code,description\nA,x\nA,y", "row 2: this code has another description"),
-        (b"code,description\nA,x, y", "line 2: more cells than the header"),
+        (b"code,description\nA,x\nA,y", "row 3: this code has another description"),
+        (b"code,description\nA,x, y", "row 2: the header has 2 cells, and this row 3"),
         (b'code,description\nA,"x\nB,y', "quote that is not closed"),
         ("code,description\nA,é".encode("latin-1"), "not UTF-8"),
     ],

@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import baselines, gpu
 from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
+from cachedsum.data.label_kinds import Binary
 from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.summaries.encoder import Encoder
@@ -42,7 +43,7 @@ def test_packed_sequences_equal_the_librarys(device, dtype, tolerance):
 @pytest.mark.parametrize("cuda_graphs", [False, True], ids=["eager", "replayed"])
 def test_training_equals_the_cpus(device, integration, cuda_graphs):
     actual, expected = fit(device, integration, cuda_graphs=cuda_graphs), fit("cpu", integration)
-    np.testing.assert_allclose(actual.held_out_probability, expected.held_out_probability, atol=2e-3)
+    np.testing.assert_allclose(actual.tuning_prediction, expected.tuning_prediction, atol=2e-3)
     assert actual.history[-1]["train_loss"] == pytest.approx(expected.history[-1]["train_loss"], abs=1e-3)
 
 
@@ -62,7 +63,9 @@ def test_a_cuda_epoch_never_waits_for_the_card():
 
 
 def test_step_memory_grows_with_the_tail(device):
-    small, large = (training.step_memory_mb(PaperSettings(), 50, "film", 16, (8, n), device) for n in (8, 256))
+    small, large = (
+        training.step_memory_mb(PaperSettings(), 50, "film", 16, (8, n), device, Binary()) for n in (8, 256)
+    )
     assert 0 < 2 * small < large
 
 

@@ -129,8 +129,8 @@ BAD = {
     r"row [\d,]+: `code` is empty": append(DATA, EVENTS, (FIRST_SUBJECT, at(1), None, None)),
     "holds no label rows": lambda root: write(root / LABEL, LABELS.empty_table()),
     "give one window an `index_timestamp`": append(LABEL, LABELS, (FIRST_SUBJECT, None, True)),
-    "its labels are in `float_value`": lambda root: edit(
-        root, LABEL, lambda table: table.rename_columns({"boolean_value": "float_value"})
+    "has no values in a column named boolean_value": lambda root: edit(
+        root, LABEL, lambda table: table.rename_columns({"boolean_value": "outcome"})
     ),
     "0.parquet, row 1 and .*1.parquet, row 1 give different labels": conflicting_label,
     r"row \d+: the subject has no events": append(LABEL, LABELS, (FIRST_SUBJECT + 99, at(1), True)),
@@ -199,7 +199,10 @@ def test_data_that_changes_during_a_run_is_reported(root, tmp_path):
 def test_whole_histories_can_be_read_with_their_text(mimic):
     file = mimic / "data/tuning/0.parquet"
     timeline, table = read_timeline(Location.parse(file), with_text=True), pq.read_table(file)
-    assert timeline.text_value.to_pylist() == table["text_value"].to_pylist()
+    assert (
+        timeline.texts.take(pa.array(timeline.text, mask=timeline.text < 0)).to_pylist()
+        == table["text_value"].to_pylist()
+    )
     assert [timeline.codes[code] for code in timeline.code] == table["code"].to_pylist()
 
 

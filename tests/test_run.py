@@ -53,7 +53,15 @@ def test_the_output_is_ours_alone(finished):
     assert all(
         part in process.stdout for part in ("Baseline", "Gain [95% interval]", "report/index.html", "tensorboard")
     )
-    starts = ("Ray has", "Preparing", "Splits", "Task outcome", "12 trials", "Encoding pooled", "Training trials")
+    starts = (
+        "Ray has",
+        "Preparing",
+        "Splits",
+        "Task outcome (binary)",
+        "12 trials",
+        "Encoding pooled",
+        "Training trials",
+    )
     assert all(line.startswith(starts) for line in process.stderr.splitlines()), process.stderr
     assert "\x1b" not in process.stdout + process.stderr and "Tune" not in process.stdout
 

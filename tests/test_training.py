@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ from sklearn import metrics as sklearn_metrics
 
 from cachedsum.config import Architecture, Training
 from cachedsum.data import synthetic
+from cachedsum.data.label_kinds import Binary
 from cachedsum.errors import CachedsumError
-from cachedsum.model import metrics, training
+from cachedsum.model import training
 from cachedsum.model.inputs import Inputs, Summaries
 from cachedsum.model.memory import peak_bytes
 from cachedsum.model.network import Network
@@ -30,7 +32,10 @@ def data(tmp_path_factory):
 def fit(data, integration=None, seed=0, settings=QUICK, architecture=SMALL, events=4, device="cpu"):
     vectors = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
     summaries = Summaries.standardised(vectors, np.ones(300, bool), data.cohort.split) if integration else None
-    return training.fit(Inputs(data, events, summaries, device), architecture, settings, integration, seed)
+    inputs = Inputs(data, events, summaries, device)
+    fitted = training.fit(inputs, architecture, settings, integration, seed)
+    held_out = training.predict(fitted.network, inputs, data.cohort.rows(2), settings.batch_size)
+    return SimpleNamespace(**vars(fitted), held_out_probability=held_out)
 
 
 def relabelled(data, split, label):
@@ -94,7 +99,7 @@ def test_a_batch_in_pieces_has_the_whole_batchs_gradient_and_predictions(data):
     for network, piece_events in [(whole, None), (pieced, 500)]:
         [pieces] = inputs.batches(rows, 64, piece_events)
         assert (len(pieces) > 9) == bool(piece_events)
-        training.train_step(network, training.optimiser_for(network, 0.0), pieces)
+        training.train_step(network, training.optimiser_for(network, 0.0), pieces, Binary())
     torch.testing.assert_close(*([weight.grad for weight in own.parameters()] for own in (whole, pieced)))
     singly = [training.predict(whole, inputs, rows[[index]], 1)[0] for index in range(64)]
     assert training.predict(whole, inputs, rows, 8) == pytest.approx(singly, abs=1e-6)
@@ -107,7 +112,7 @@ def test_summaries_are_standardised_on_train_rows_that_have_one():
 
 
 def test_step_memory_is_the_same_on_tensors_without_values(monkeypatch):
-    arguments = Architecture(), 50, "film", 16, (64, 40), "cpu"
+    arguments = Architecture(), 50, "film", 16, (64, 40), "cpu", Binary()
     real = training.step_memory_mb.__wrapped__(*arguments)
     monkeypatch.setattr(training, "_FAKED_ABOVE_EVENTS", 0)
     assert training.step_memory_mb.__wrapped__(*arguments) == real > 0
@@ -120,7 +125,7 @@ def test_peak_memory_counts_what_is_alive_at_once():
         return torch.zeros(500).view(5, 100) + 1
 
     assert peak_bytes(step, [torch.zeros(10)]) == 4 * (10 + 1_000)
-    short, long = (training.step_memory_mb(SMALL, 20, None, 0, (64, events), "cpu") for events in (32, 128))
+    short, long = (training.step_memory_mb(SMALL, 20, None, 0, (64, events), "cpu", Binary()) for events in (32, 128))
     assert 3 < long / short < 4.5
 
 
@@ -129,7 +134,7 @@ def test_metrics_equal_scikit_learns(seed):
     random = np.random.default_rng(seed)
     probability = random.random(200).round(1 + seed % 3).clip(0.5 * (seed == 0), 1)
     label = random.random(200) < probability * 0.6 + 0.1
-    assert metrics.score(label, probability) == pytest.approx(
+    assert Binary().score(label, probability) == pytest.approx(
         {
             "auroc": sklearn_metrics.roc_auc_score(label, probability),
             "auprc": sklearn_metrics.average_precision_score(label, probability),
@@ -137,4 +142,4 @@ def test_metrics_equal_scikit_learns(seed):
             "loss": sklearn_metrics.log_loss(label, probability),
         }
     )
-    assert metrics.score(label & False, probability)["auroc"] is None
+    assert Binary().score(label & False, probability)["auroc"] is None

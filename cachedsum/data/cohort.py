@@ -1,13 +1,15 @@
 """A prepared task: its label rows, what was fitted on `train`, and the events that trials can reach."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cachedsum.data.splits import SPLITS
-from cachedsum.data.windows import Window
+from cachedsum.data import windows
+from cachedsum.data.label_kinds import Binary, LabelKind
+from cachedsum.data.splits import SPLITS, TRAIN
+from cachedsum.data.windows import USUAL_DEPTH, Window
 
 PADDING, UNKNOWN = 0, 1
 
@@ -30,28 +32,59 @@ class Cohort:
     """`first` and `end` are where the history begins and ends in `Events`, which may lack its middle."""
 
     # One entry per code.
-    event_counts: np.ndarray
-    train_counts: np.ndarray
+    split_counts: np.ndarray
+    """[splits, codes] events."""
+    train_subjects: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
 
+    kind: LabelKind = field(default_factory=Binary)
+    min_subjects: int = 1
+    """Models know only the codes and texts that this many train subjects have."""
+    history_fingerprint: str = ""
+    """As `fingerprint`, without the labels' values."""
+    text_fingerprint: str = ""
+    """Stands for the histories' `text_value`s, if they were read."""
+
+    @property
+    def event_counts(self) -> np.ndarray:
+        return self.split_counts.sum(axis=0)
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return self.train_subjects >= self.min_subjects
+
     @cached_property
     def token_of_code(self) -> np.ndarray:
-        in_train = self.train_counts > 0
-        return np.where(in_train, UNKNOWN + np.cumsum(in_train), UNKNOWN).astype(np.int32)
+        return np.where(self.is_known, UNKNOWN + np.cumsum(self.is_known), UNKNOWN).astype(np.int32)
 
     @property
     def vocabulary_size(self) -> int:
-        return UNKNOWN + 1 + int(np.count_nonzero(self.train_counts))
+        return UNKNOWN + 1 + int(np.count_nonzero(self.is_known))
 
     def rows(self, split: int) -> np.ndarray:
         return np.flatnonzero(self.split == split)
+
+    def take(self, rows: np.ndarray) -> "Cohort":
+        per_row = ("subject_id", "prediction_time", "label", "split", "length", "first", "end")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
 
     def locate(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Start and stop of each row's summary window in `Events`."""
         start, stop = window.bounds(self.length)
         origin = self.first if window.source == "distant" else self.end - self.length
         return origin + start, origin + stop
+
+    def has_window(self, window: Window) -> np.ndarray:
+        return self.length > window.tail
+
+    def usual_events(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The events that these rows have under any grid: their places in `Events`, and their indexes into `rows`."""
+        last = np.minimum(self.length[rows], USUAL_DEPTH.last)
+        first = np.minimum(self.length[rows] - last, USUAL_DEPTH.first)
+        start = np.column_stack([self.first[rows], self.end[rows] - last]).ravel()
+        stop = np.column_stack([self.first[rows] + first, self.end[rows]]).ravel()
+        return windows.positions(start, stop), np.repeat(np.arange(len(rows)), first + last)
 
     def statistics(self) -> dict[str, dict[str, Any]]:
         result = {}
@@ -60,10 +93,15 @@ class Cohort:
             result[name] = {
                 "subjects": len(np.unique(self.subject_id[rows])),
                 "labels": len(rows),
-                "positives": int(self.label[rows].sum()),
+                **self.kind.statistics(self.label[rows], self.subject_id[rows]),
+                "labels_vary": len(np.unique(self.label[rows])) > 1,
                 "history_quartiles": np.quantile(self.length[rows], [0.25, 0.5, 0.75]).round().tolist(),
             }
         return result
+
+    def share_longer_than(self, events: int) -> float:
+        """Of the train rows' histories."""
+        return float(np.mean(self.length[self.rows(TRAIN)] > events))
 
 
 @dataclass(frozen=True)
@@ -79,6 +117,17 @@ class Events:
 
 
 @dataclass(frozen=True)
+class RawEvents:
+    """More about the same events, which the network and most summarizers do without."""
+
+    time: np.ndarray
+    value: np.ndarray
+    text: np.ndarray
+    """An index into `texts`, or -1. Empty unless the task was prepared with its texts."""
+    texts: list[str]
+
+
+@dataclass(frozen=True)
 class TaskData:
     """All that summarizers and trials read of a task."""
 
@@ -86,3 +135,9 @@ class TaskData:
     events: Events
     descriptions: list[str]
     """One per code."""
+    raw_events: RawEvents | None = None
+
+    @property
+    def raw(self) -> RawEvents:
+        assert self.raw_events is not None
+        return self.raw_events

@@ -31,8 +31,8 @@ class Described:
 
     def coverage(self, event_counts: np.ndarray) -> dict[str, float]:
         """The share of events that each source describes."""
-        sources = np.array(self.sources)
-        return {source: float(event_counts[sources == source].sum() / event_counts.sum()) for source in SOURCES}
+        sources, total = np.array(self.sources), max(event_counts.sum(), 1)
+        return {source: float(event_counts[sources == source].sum() / total) for source in SOURCES}
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Glossary:
                 if _stem(file) in _DICTIONARIES:
                     glossary.mimic = _read_dictionary(file) | glossary.mimic
                 else:
-                    glossary.user = _read_user_table(file) | glossary.user
+                    glossary.user = read_description_table(file) | glossary.user
         if codes_file := dataset.metadata_file("codes.parquet"):
             glossary.metadata = _read_metadata(codes_file)
         return glossary
@@ -87,7 +87,8 @@ def _files_of(source: Location) -> list[Location]:
 
 
 def _rows(file: Location, table: pa.Table) -> Iterator[tuple[str, ...]]:
-    columns = (tables.cast_column(file, table, name, pa.string()).to_pylist() for name in table.column_names)
+    names = [name for name in table.column_names if name != tables.ROW]
+    columns = (tables.cast_column(file, table, name, pa.string()).to_pylist() for name in names)
     return zip(*([cell or "" for cell in column] for column in columns), strict=True)
 
 
@@ -103,12 +104,16 @@ def _read_dictionary(file: Location) -> dict[tuple[str, ...], str]:
     return names
 
 
-def _read_user_table(file: Location) -> dict[str, str]:
+def read_description_table(file: Location) -> dict[str, str]:
     texts: dict[str, str] = {}
-    for row, (code, description) in enumerate(_rows(file, tables.read_table(file, ["code", "description"])), 1):
+    table = tables.read_table(file, ["code", "description"])
+    is_orphan = table["code"].is_null().to_numpy() & table["description"].is_valid().to_numpy()
+    tables.refuse_rows(file, table, is_orphan, "`code` is empty. Fill it in or remove the row.")
+    for index, (code, description) in enumerate(_rows(file, table)):
         text = " ".join(description.split())
         if text and texts.setdefault(code, text) != text:
-            raise InputError(f"{file}, row {row:,}: this code has another description in an earlier row. Keep one.")
+            place = f"{file}, row {tables.row_number(table, index):,}"
+            raise InputError(f"{place}: this code has another description in an earlier row. Keep one.")
     return texts
 
 

@@ -1,7 +1,6 @@
 """Cutting one shard down to what a task needs: both ends of each label's history, and counts for fitting."""
 
 import hashlib
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,19 +8,13 @@ from cachedsum.data import windows
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline
 from cachedsum.data.scaling import ValueCounts, scale_gaps
-from cachedsum.data.splits import TRAIN, UNUSED, Splits
+from cachedsum.data.splits import SPLITS, TRAIN, UNUSED, Splits
 from cachedsum.data.tables import STATIC
+from cachedsum.data.windows import Depth
 from cachedsum.errors import InputError
 from cachedsum.hashing import hash_texts
 
 _SAME_AS_NO_ZONE = (None, "UTC", "+00:00", "Etc/UTC")
-
-
-class Depth(NamedTuple):
-    """How many of a history's first and last events are kept."""
-
-    first: int
-    last: int
 
 
 def pack_texts(texts: list[str]) -> np.ndarray:
@@ -50,11 +43,17 @@ def cut_excerpt(
     end = windows.history_ends(timeline.time, start, timeline.bounds[owner + 1], labels.prediction_time[row])
     end = np.where(split >= UNUSED, start, end)
 
-    total = len(timeline.code)
-    seen, in_train = windows.covered(start, end, total), split == TRAIN
-    fitted = windows.covered(start[in_train], end[in_train], total)
-    measured = fitted & np.isfinite(timeline.value)
-    event_counts = np.bincount(timeline.code[seen], minlength=len(timeline.codes))
+    total, codes = len(timeline.code), len(timeline.codes)
+    last_labels = np.flatnonzero(np.diff(owner, append=-1))
+    split_counts, train_subjects = np.zeros((codes, len(SPLITS)), np.int64), np.zeros(codes, np.int64)
+    for role in range(len(SPLITS)):
+        own = last_labels[split[last_labels] == role]
+        split_counts[:, role] = np.bincount(timeline.code[windows.covered(start[own], end[own], total)], None, codes)
+    in_train = last_labels[split[last_labels] == TRAIN]
+    for index in in_train:
+        train_subjects[timeline.code[start[index] : end[index]]] += 1  # once per distinct code
+    measured = windows.covered(start[in_train], end[in_train], total) & np.isfinite(timeline.value)
+    event_counts = split_counts.sum(axis=1)
     used = np.flatnonzero(event_counts)
     renumber = (np.cumsum(event_counts > 0) - 1).astype(np.int32)
     value_counts = ValueCounts.of(timeline.code[measured], timeline.value[measured]).renumbered(renumber)
@@ -62,6 +61,7 @@ def cut_excerpt(
     starts = np.concatenate([start, np.maximum(start, end - depth.last)])
     stops = np.concatenate([np.minimum(end, start + depth.first), end])
     kept = np.flatnonzero(windows.covered(starts, stops, total))
+    content = [hash_texts(timeline.codes)[timeline.code], timeline.time, _finite_or_nan(timeline.value)]
     return {
         "subjects": timeline.subjects,
         "row": row,
@@ -69,15 +69,32 @@ def cut_excerpt(
         "length": end - start,
         "first": np.searchsorted(kept, start),
         "end": np.searchsorted(kept, end),
-        "content_hash": _hash_histories(timeline, start, end, owner),
+        "content_hash": _hash_histories(content, start, end, last_labels),
         "codes": pack_texts([timeline.codes[index] for index in used]),
-        "event_counts": event_counts[used],
-        "train_counts": np.bincount(timeline.code[fitted], minlength=len(timeline.codes))[used],
+        "split_counts": split_counts[used],
+        "train_subjects": train_subjects[used],
         "value_keys": value_counts.key,
         "value_counts": value_counts.count,
         "code": renumber[timeline.code[kept]],
         "gap": _gaps(timeline, kept),
         "value": _finite_or_nan(timeline.value[kept]),
+        "time": timeline.time[kept],
+        **_texts(timeline, kept, start, end, last_labels),
+    }
+
+
+def _texts(
+    timeline: Timeline, kept: np.ndarray, start: np.ndarray, end: np.ndarray, last_labels: np.ndarray
+) -> dict[str, np.ndarray]:
+    if timeline.text is None:
+        return {"text_hash": np.zeros((len(start), 0), np.uint8)}
+    texts = timeline.texts.to_pylist()
+    hashes = np.append(hash_texts(texts), np.uint64(0))[timeline.text]
+    used, text = np.unique(np.append(-1, timeline.text[kept]), return_inverse=True)
+    return {
+        "text_hash": _hash_histories([hashes], start, end, last_labels),
+        "texts": pack_texts([texts[index] for index in used[1:]]),
+        "text": (text[1:] - 1).astype(np.int32),
     }
 
 
@@ -95,21 +112,21 @@ def _finite_or_nan(value: np.ndarray) -> np.ndarray:
 
 
 def _gaps(timeline: Timeline, kept: np.ndarray) -> np.ndarray:
-    follows_own_event = np.ones(len(timeline.time), bool)
-    follows_own_event[timeline.bounds[:-1]] = False
+    follows_own_event = np.ones(len(timeline.time) + 1, bool)
+    follows_own_event[timeline.bounds] = False
     previous = timeline.time[kept - 1]
     has_gap = follows_own_event[kept] & (previous != STATIC)
     return scale_gaps(np.where(has_gap, timeline.time[kept] - previous, 0))
 
 
-def _hash_histories(timeline: Timeline, start: np.ndarray, end: np.ndarray, owner: np.ndarray) -> np.ndarray:
+def _hash_histories(
+    columns: list[np.ndarray], start: np.ndarray, end: np.ndarray, last_labels: np.ndarray
+) -> np.ndarray:
     """[labels, 16] bytes. A subject's last label carries the hash of its history, which holds the earlier ones."""
-    code_hash = hash_texts(timeline.codes)
-    hashes = np.zeros((len(owner), 16), np.uint8)
-    for index in np.flatnonzero(np.diff(owner, append=-1)):
-        history = slice(start[index], end[index])
-        state = hashlib.sha256(code_hash[timeline.code[history]].data)
-        state.update(timeline.time[history].data)
-        state.update(_finite_or_nan(timeline.value[history]).data)
+    hashes = np.zeros((len(start), 16), np.uint8)
+    for index in last_labels:
+        state = hashlib.sha256()
+        for column in columns:
+            state.update(column[start[index] : end[index]].data)
         hashes[index] = np.frombuffer(state.digest(), np.uint8, 16)
     return hashes

@@ -1,78 +1,195 @@
-"""A task's label rows, from a file or a folder of shards."""
+"""A task's label rows, from a table or a folder of tables."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from cachedsum.choices import KindName
 from cachedsum.data import tables
+from cachedsum.data.label_kinds import Binary, LabelKind, Multiclass, Regression
+from cachedsum.data.spelling import Numbers, Spelling, Times, is_missing
+from cachedsum.data.subjects import SubjectMap
 from cachedsum.errors import InputError
 from cachedsum.storage import Location
 
-_OTHER_VALUE_COLUMNS = ("integer_value", "float_value", "categorical_value")
+MAX_CLASSES = 1_000
+
+_VALUE_COLUMNS = ("boolean_value", "categorical_value", "float_value", "integer_value", "label")
+_KIND_OF_COLUMN: dict[str, KindName] = {
+    "boolean_value": "binary",
+    "categorical_value": "multiclass",
+    "float_value": "regression",
+}
+_MOST_INTEGER_CLASSES = 10
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 
 
 @dataclass(frozen=True)
-class Labels:
-    """Sorted by (subject_id, prediction_time), with no key twice."""
+class LabelFormat:
+    """How to read a label table that is not as MEDS has it."""
 
+    kind: KindName | None = None
+    column: str | None = None
+    subject: str = "subject_id"
+    time: str = "prediction_time"
+    spelling: Spelling = field(default_factory=Spelling)
+    subjects: SubjectMap = field(default_factory=lambda: SubjectMap({}))
+    ids_as_source: bool = False
+
+    @property
+    def fix(self) -> str:
+        """The advice for a missing column."""
+        options = "Name your columns with --label-subject, --label-time and --label."
+        return options if self.spelling.has_options else "Add or rename the column."
+
+
+@dataclass(frozen=True)
+class LabelRows:
     subject_id: np.ndarray
     prediction_time: np.ndarray
-    value: np.ndarray
     time_zone: str | None
     files: list[Location]
     origin: np.ndarray
-    """[rows, 2]: the index into `files` and the row in that file, for messages."""
+    """[rows, 2]: the index into `files` and the row's number in that file, for messages."""
 
     def place(self, index: int) -> str:
         file, row = self.origin[index]
-        return f"{self.files[file]}, row {row + 1:,}"
+        return f"{self.files[file]}, row {row:,}"
+
+    def refuse(self, bad: np.ndarray, problem: str) -> None:
+        if bad.any():
+            others = f" (and {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
+            raise InputError(f"{self.place(int(bad.argmax()))}{others}: {problem}")
 
 
-def read_labels(task: str, source: Location) -> Labels:
+@dataclass(frozen=True)
+class Labels(LabelRows):
+    """Sorted by (subject_id, prediction_time), with no key twice."""
+
+    value: np.ndarray
+    kind: LabelKind
+    has_outcome: np.ndarray
+    copies: np.ndarray
+    """How often each row was given."""
+
+
+def read_labels(what: str, source: Location, form: LabelFormat | None = None, known: LabelKind | None = None) -> Labels:
+    """`what` names the setting that gave `source`. Rows to predict have a `known` kind, and need no outcome yet."""
+    form = form or LabelFormat()
     if not source.exists():
-        raise InputError(f"`tasks.{task}`: {source} does not exist. Point it at a label file, or a folder of them.")
-    files = [source] if source.is_file() else list(source.files(".parquet"))
-    parts, zones = [], {}
+        raise InputError(f"{what}: {source} does not exist. Point it at a label file, or a folder of them.")
+    files = [source] if source.is_file() else list(source.files(tables.ENDINGS))
+    rows, cells, column = _read_files(what, source, files, form, needs_outcomes=known is None)
+    has_outcome = cells.is_valid().to_numpy(False)
+    if known is None:
+        rows.refuse(~has_outcome, f"`{column}` is empty. Fill it in or remove the row.")
+    value, kind = _interpret(rows, cells, column, form, known)
+
+    order = np.lexsort((~has_outcome, rows.prediction_time, rows.subject_id))
+    subject, time = rows.subject_id[order], rows.prediction_time[order]
+    repeats = np.append(False, (subject[1:] == subject[:-1]) & (time[1:] == time[:-1]))
+    conflicts = np.flatnonzero(repeats & has_outcome[order] & (value[order] != np.roll(value[order], 1)))
+    if len(conflicts):
+        raise InputError(
+            f"{rows.place(order[conflicts[0] - 1])} and {rows.place(order[conflicts[0]])} give different labels to one "
+            "subject at one prediction_time. Remove one, and check that the folder holds a single task."
+        )
+    keep, copies = order[~repeats], np.diff(np.flatnonzero(~repeats), append=len(order))
+    keys = rows.subject_id[keep], rows.prediction_time[keep]
+    return Labels(*keys, rows.time_zone, files, rows.origin[keep], value[keep], kind, has_outcome[keep], copies)
+
+
+def _read_files(
+    what: str, source: Location, files: list[Location], form: LabelFormat, needs_outcomes: bool
+) -> tuple[LabelRows, pa.Array, str]:
+    parts, cells, zones, columns = [], [], {}, dict[str, Location]()
+    candidates = [form.column] if form.column else _VALUE_COLUMNS
     for number, file in enumerate(files):
-        table = tables.read_parquet(file, ["subject_id", "prediction_time"], ["boolean_value", *_OTHER_VALUE_COLUMNS])
+        table = tables.read_table(file, [form.subject, form.time], candidates, form.fix)
         if not len(table):
             continue
-        tables.refuse_nulls(file, table, "prediction_time", "In an ACES task, give one window an `index_timestamp`.")
-        zones[tables.time_zone(table, "prediction_time")] = file
-        origin = np.column_stack([np.full(len(table), number), np.arange(len(table))])
-        times = tables.microseconds(file, table, "prediction_time")
-        parts.append((tables.subject_ids(file, table), times, _boolean_values(file, table), origin))
+        times = Times(file, form.time, form.spelling, [table].copy)
+        time = times.read(table)
+        fix = "Fill it in; in an ACES task, give one window an `index_timestamp`."
+        tables.refuse_rows(file, table, time == tables.STATIC, f"`{form.time}` is empty. {fix}")
+        zones[times.zone] = file
+        origin = np.column_stack([np.full(len(table), number), table[tables.ROW].to_numpy()])
+        parts.append((form.subjects.read(file, table, form.subject, form.ids_as_source), time, origin))
+        # ACES writes all four value columns and leaves the unused ones null.
+        filled = {name: _texts(file, table, name) for name in candidates if name in table.column_names}
+        filled = {name: texts for name, texts in filled.items() if texts.null_count < len(texts)}
+        if len(filled) > 1 or (needs_outcomes and not filled):
+            raise InputError(_no_single_column(file, list(filled), candidates, form))
+        columns |= dict.fromkeys(filled, file)
+        cells.append(next(iter(filled.values()), pa.nulls(len(table), pa.string())))
     if not parts:
-        raise InputError(f"`tasks.{task}`: {source} holds no label rows in Parquet files. Check the task's definition.")
-    if len(zones) > 1:
-        first, second, *_ = zones.values()
-        raise InputError(f"{first} and {second} give `prediction_time` in different time zones. Use one for all.")
+        raise InputError(f"{what}: {source} holds no label rows in Parquet or CSV files. Check the task's definition.")
+    if len(zones) > 1 and None in zones:
+        other = next(file for zone, file in zones.items() if zone)
+        raise InputError(f"`{form.time}` has a time zone in {other}, and none in {zones[None]}. Give one to all.")
+    if len(columns) > 1:
+        places = " and ".join(f"`{name}` in {file}" for name, file in columns.items())
+        raise InputError(f"{what}: the labels are in {places}. Check that the folder holds a single task.")
+    subject, time, origin = (np.concatenate(column) for column in zip(*parts, strict=True))
+    zone = min(zones, key=lambda zone: zone == "UTC")
+    return LabelRows(subject, time, zone, files, origin), pa.concat_arrays(cells), next(iter(columns), candidates[0])
 
-    subject, time, value, origin = (np.concatenate(column) for column in zip(*parts, strict=True))
-    order = np.lexsort((time, subject))
-    subject, time, value, origin = subject[order], time[order], value[order], origin[order]
-    repeats = np.append(False, (subject[1:] == subject[:-1]) & (time[1:] == time[:-1]))
-    conflicts = np.flatnonzero(repeats & (value != np.roll(value, 1)))
-    if len(conflicts):
-        labels = Labels(subject, time, value, None, files, origin)
+
+def _no_single_column(file: Location, filled: list[str], candidates: Sequence[str], form: LabelFormat) -> str:
+    option = "--label" if form.spelling.has_options else "the task's `column`"
+    if filled:
+        return f"{file} has labels in both `{filled[0]}` and `{filled[1]}`. Choose one with {option}."
+    return f"{file} has no values in a column named {' or '.join(candidates)}. Name the labels' column with {option}."
+
+
+def _texts(file: Location, table: pa.Table, name: str) -> pa.Array:
+    """Every label goes through text, so that a table gives the same labels as Parquet and as CSV."""
+    texts = tables.cast_column(file, table, name, pa.string()).combine_chunks()
+    return pc.if_else(is_missing(texts), None, texts)
+
+
+def _interpret(
+    rows: LabelRows, cells: pa.Array, column: str, form: LabelFormat, known: LabelKind | None
+) -> tuple[np.ndarray, LabelKind]:
+    lowered = pc.utf8_lower(cells)
+    is_true, is_false = (pc.is_in(lowered, pa.array(words)).to_numpy(False) for words in (_TRUE, _FALSE))
+    given = cells.is_valid().to_numpy(False)
+    name = known.name if known else form.kind or _KIND_OF_COLUMN.get(column)
+    if name == "binary" or (name is None and (is_true | is_false).all()):
+        rows.refuse(given & ~is_true & ~is_false, f"`{column}` is neither true nor false, 1 nor 0. Correct it.")
+        return is_true, Binary()
+    if name != "multiclass":
+        table = pa.table({column: cells, tables.ROW: rows.origin[:, 1]})
+        spelling = form.spelling
+        if all(file.name.lower().endswith(".parquet") for file in rows.files):
+            spelling = replace(spelling, decimal=spelling.decimal or ".")
+        numbers, is_text = Numbers(rows.files[0], column, spelling, [table].copy).read(table)
+        are_few_integers = (numbers == numbers.round()).all() and len(np.unique(numbers)) <= _MOST_INTEGER_CLASSES
+        if name == "regression" or not (is_text.all() or are_few_integers):
+            fix = "Correct it." if name else "Correct it, or set the task's `kind` to multiclass."
+            rows.refuse(given & ~np.isfinite(numbers), f"`{column}` is not a number. {fix}")
+            return np.nan_to_num(numbers), known or Regression()
+    return _classes(rows, pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1"), column, known)
+
+
+def _classes(rows: LabelRows, cells: pa.Array, column: str, known: LabelKind | None) -> tuple[np.ndarray, LabelKind]:
+    names = sorted(
+        cells.unique().drop_null().to_pylist(), key=lambda name: (not name.isdigit(), len(name) * name.isdigit(), name)
+    )
+    if len(names) > MAX_CLASSES:
         raise InputError(
-            f"{labels.place(conflicts[0] - 1)} and {labels.place(conflicts[0])} give different labels to one subject "
-            "at one prediction_time. Remove one, and check that the folder holds a single task."
+            f"{rows.files[0]}: `{column}` has {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Merge classes, or set the task's `kind` to regression."
         )
-    keep = ~repeats
-    return Labels(subject[keep], time[keep], value[keep], next(iter(zones)), files, origin[keep])
-
-
-def _boolean_values(file: Location, table: pa.Table) -> np.ndarray:
-    # ACES writes all four value columns and leaves the unused ones null.
-    filled = [name for name in table.column_names[2:] if table[name].null_count < len(table)]
-    if "boolean_value" not in filled:
-        found = f"; its labels are in `{filled[0]}`" if filled else ""
-        raise InputError(f"{file} has no values in a column `boolean_value`{found}. Give true or false for each row.")
-    tables.refuse_nulls(file, table, "boolean_value")
-    kind = table["boolean_value"].type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        numbers = table["boolean_value"].to_numpy()
-        tables.refuse_rows(file, ~np.isin(numbers, (0, 1)), "`boolean_value` is neither 0 nor 1. Correct it.")
-    return tables.cast_column(file, table, "boolean_value", pa.bool_()).to_numpy()
+    spellings = {name.casefold(): name for name in names}
+    twins = pa.array([name for name in names if spellings[name.casefold()] != name], pa.string())
+    problem = f"`{column}` differs from another row's class in letter case alone. Spell each class one way."
+    rows.refuse(pc.is_in(cells, twins).to_numpy(False), problem)
+    kind = known if isinstance(known, Multiclass) else Multiclass(tuple(names))
+    number = pc.index_in(cells, pa.array(kind.classes))
+    is_new = number.is_null().to_numpy(False) & cells.is_valid().to_numpy(False)
+    rows.refuse(is_new, f"`{column}` is a class that the model was not trained on. Correct it or leave it empty.")
+    return number.fill_null(0).to_numpy().astype(np.int64), kind

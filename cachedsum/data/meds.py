@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachedsum.data import tables
+from cachedsum.data.subjects import MAP_FILE, SubjectMap
 from cachedsum.errors import CachedsumError, InputError, unseen
 from cachedsum.storage import Location
 
@@ -69,6 +70,9 @@ class Dataset:
             raise InputError(f"{file} is not a JSON object. Correct it or remove it.") from None
         return {key: str(content[key]) for key in ("dataset_name", "dataset_version", "license") if content.get(key)}
 
+    def subject_map(self) -> SubjectMap:
+        return SubjectMap.load(self.metadata_file(MAP_FILE))
+
     def metadata_file(self, *names: str) -> Location | None:
         """The first of these files that `metadata/` holds."""
         return next((file for name in names if (file := self.root / "metadata" / name).is_file()), None)
@@ -87,7 +91,9 @@ class Timeline:
     time: np.ndarray
     value: np.ndarray
     """float32; NaN where missing."""
-    text_value: pa.ChunkedArray | None
+    texts: pa.Array
+    text: np.ndarray | None
+    """Per event, an index into `texts` or -1, if `text_value` was read."""
     time_zone: str | None
 
 
@@ -100,17 +106,19 @@ def read_timeline(file: Location, with_text: bool = False) -> Timeline:
         value = tables.cast_column(file, table, "numeric_value", pa.float32(), safe=False).to_numpy()
     else:
         value = np.full(len(table), np.nan, np.float32)
-    text = table["text_value"] if "text_value" in table.column_names else None
+    texts, text = pa.array([], pa.string()), np.full(len(table), -1, np.int32) if with_text else None
+    if "text_value" in table.column_names:
+        texts, text = tables.distinct_texts(file, table, "text_value")
 
     starts = _run_starts(subject)
     goes_back = np.flatnonzero(times[1:] < times[:-1]) + 1
     if len(np.unique(subject[starts])) < len(starts) or not np.isin(goes_back, starts).all():
         order = np.lexsort((times, subject))
         subject, times, code, value = subject[order], times[order], code[order], value[order]
-        text = None if text is None else text.take(order)
+        text = None if text is None else text[order]
         starts = _run_starts(subject)
     bounds = np.append(starts, len(subject))
-    return Timeline(subject[starts], bounds, codes, code, times, value, text, tables.time_zone(table, "time"))
+    return Timeline(subject[starts], bounds, codes, code, times, value, texts, text, tables.time_zone(table, "time"))
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:
@@ -121,8 +129,5 @@ def _read_codes(file: Location, table: pa.Table) -> tuple[list[str], np.ndarray]
     if not len(table):
         return [], np.empty(0, np.int32)
     tables.refuse_nulls(file, table, "code")
-    column = table["code"]
-    if not pa.types.is_dictionary(column.type):
-        column = tables.cast_column(file, table, "code", pa.string()).dictionary_encode()
-    column = column.cast(pa.dictionary(pa.int32(), pa.string())).combine_chunks()
-    return column.dictionary.to_pylist(), column.indices.to_numpy()
+    codes, code = tables.distinct_texts(file, table, "code")
+    return codes.to_pylist(), code

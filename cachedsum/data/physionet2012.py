@@ -205,7 +205,7 @@ def _read_outcomes(file: Location) -> dict[int, bool]:
     table = tables.read_table(file, ["recordid", "in-hospital_death"])
     tables.refuse_nulls(file, table, "recordid")
     death = table["in-hospital_death"].fill_null("").to_numpy()
-    tables.refuse_rows(file, ~np.isin(death, ["0", "1"]), "In-hospital_death is neither 0 nor 1. Correct it.")
+    tables.refuse_rows(file, table, ~np.isin(death, ["0", "1"]), "In-hospital_death is neither 0 nor 1. Correct it.")
     return dict(zip(tables.cast_column(file, table, "recordid", pa.int64()).to_pylist(), death == "1", strict=True))
 
 

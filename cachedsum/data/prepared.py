@@ -1,24 +1,30 @@
-"""A task's excerpts in the cache, one per shard, and merging them into a cohort."""
+"""A task's excerpts in the cache, one per shard, and merging them into a cohort.
 
-from dataclasses import asdict, dataclass
+Neither depends on the labels' values, so tasks with the same label rows share them.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cachedsum.data.cohort import Cohort, Events
-from cachedsum.data.excerpt import Depth, cut_excerpt, pack_texts, unpack_texts
+from cachedsum.data.code_rules import CodeRules
+from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
+from cachedsum.data.excerpt import cut_excerpt, pack_texts, unpack_texts
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Dataset, read_timeline
 from cachedsum.data.scaling import ValueCounts, scale_values
 from cachedsum.data.splits import SPLITS, TRAIN, UNLISTED, UNUSED, Splits
+from cachedsum.data.windows import Depth
 from cachedsum.errors import InputError
 from cachedsum.hashing import digest
 from cachedsum.storage import Location
 
-FORMAT_VERSION = 1
-_ROW_ARRAYS = ("split", "length", "first", "end", "content_hash")
-_CODE_ARRAYS = ("event_counts", "train_counts")
+FORMAT_VERSION = 2
+_ROW_ARRAYS = ("split", "length", "first", "end", "content_hash", "text_hash")
+_CODE_ARRAYS = ("split_counts", "train_subjects")
+_WITHOUT_EVENTS = UNLISTED + 1
 _UNMERGED_VALUE_COUNTS = 8_000_000
 
 
@@ -30,20 +36,15 @@ class PreparedTask:
     splits: Splits
     depth: Depth
     cache: Location
+    rules: CodeRules = field(default_factory=CodeRules)
+    with_text: bool = False
+    min_subjects: int = 1
 
     @cached_property
     def folder(self) -> Location:
         shards = [(str(shard.file), shard.stamp) for shard in self.dataset.shards]
-        labels = self.labels
-        key = digest(
-            shards,
-            labels.subject_id,
-            labels.prediction_time,
-            labels.value,
-            labels.time_zone,
-            self.splits.key,
-            self.depth,
-        )
+        rows = self.labels.subject_id, self.labels.prediction_time, self.labels.time_zone
+        key = digest(shards, *rows, self.splits.key, self.depth, self.rules.exclude, self.rules.delay, self.with_text)
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
 
     def excerpt_file(self, shard: int) -> Location:
@@ -53,39 +54,66 @@ class PreparedTask:
         present = self.folder.files(".npz")
         return {shard for shard in range(len(self.dataset.shards)) if self.excerpt_file(shard) not in present}
 
-    def load_cohort(self) -> Cohort:
+    def load_cohort(self, for_training: bool = True) -> Cohort:
         """Needs every shard's excerpt. Raises `DamagedFileError` if one is not sound."""
         file = self.folder / "cohort.npz"
         if not file.is_file():
-            cohort = self._merge()
-            about = {"task": self.name, "data": str(self.dataset.root), "labels": len(cohort.label)}
+            merged = self._merge()
+            about = {"task": self.name, "data": str(self.dataset.root), "labels": len(merged["split"])}
             (self.folder / "about.json").write_json(about)
-            file.write_arrays(asdict(cohort) | {"codes": pack_texts(cohort.codes)})
-            return cohort
+            file.write_arrays(merged)
         arrays: dict[str, Any] = file.read_arrays()
-        return Cohort(str(arrays.pop("fingerprint")), unpack_texts(arrays.pop("codes")), **arrays)
+        used, found, without_events = (arrays.pop(name) for name in ("used", "patterns_found", "without_events"))
+        label, kind = self.labels.value[used], self.labels.kind
+        if for_training:
+            self._refuse_subjects(without_events)
+            self._check_for_training(label, arrays["split"], found)
+            kind = kind.fitted(label[arrays["split"] == TRAIN])
+        is_known = arrays["train_subjects"] >= self.min_subjects
+        histories = digest(str(arrays.pop("fingerprint")), self.min_subjects)
+        return Cohort(
+            digest(histories, label, kind.to_json()),
+            unpack_texts(arrays.pop("codes")),
+            self.labels.subject_id[used],
+            self.labels.prediction_time[used],
+            label,
+            centre=np.where(is_known, arrays.pop("centre"), np.float32(np.nan)),
+            kind=kind,
+            min_subjects=self.min_subjects,
+            history_fingerprint=histories,
+            text_fingerprint=str(arrays.pop("text_fingerprint")),
+            **arrays,
+        )
 
-    def load_events(self, cohort: Cohort) -> Events:
+    def load_data(self, cohort: Cohort, descriptions: list[str], raw: bool = False) -> TaskData:
         total = int(cohort.end.max())
         events = Events(np.empty(total, np.int32), np.empty(total, np.float32), np.empty(total, np.float32))
-        number_of = {code: number for number, code in enumerate(cohort.codes)}
+        time, value = np.empty(total * raw, np.int64), np.empty(total * raw, np.float32)
+        text = np.empty(total * (raw and self.with_text), np.int32)
+        number_of, text_number = {code: number for number, code in enumerate(cohort.codes)}, dict[str, int]()
+        names = ["codes", "code", "gap", "value", *["time"] * raw, *["texts", "text"] * (raw and self.with_text)]
         filled = 0
         for shard in range(len(self.dataset.shards)):
-            part = self.excerpt_file(shard).read_arrays("codes", "code", "gap", "value")
+            part = self.excerpt_file(shard).read_arrays(*names)
             code = np.array([number_of[code] for code in unpack_texts(part["codes"])], np.int32)[part["code"]]
             own = slice(filled, filled := filled + len(code))
             events.code[own], events.gap[own] = code, part["gap"]
             events.value[own] = scale_values(part["value"], cohort.centre[code], cohort.spread[code])
-        return events
+            if raw:
+                time[own], value[own] = part["time"], part["value"]
+            if "text" in part:
+                numbers = [text_number.setdefault(own, len(text_number)) for own in unpack_texts(part["texts"])]
+                text[own] = np.array([*numbers, -1])[part["text"]]
+        return TaskData(cohort, events, descriptions, RawEvents(time, value, text, list(text_number)) if raw else None)
 
-    def _merge(self) -> Cohort:
+    def _merge(self) -> dict[str, Any]:
         parts: list[dict[str, np.ndarray]] = []
         value_counts: list[ValueCounts] = []
         number_of: dict[str, int] = {}
         events_before = 0
         for shard in range(len(self.dataset.shards)):
             part = self.excerpt_file(shard).read_arrays(
-                "subjects", "row", "codes", "value_keys", "value_counts", *_ROW_ARRAYS, *_CODE_ARRAYS
+                "subjects", "row", "codes", "value_keys", "value_counts", "patterns_found", *_ROW_ARRAYS, *_CODE_ARRAYS
             )
             numbers = [number_of.setdefault(code, len(number_of)) for code in unpack_texts(part["codes"])]
             part["codes"] = np.array(numbers, np.int64)
@@ -102,26 +130,42 @@ class PreparedTask:
             return np.concatenate([part[name] for part in parts])
 
         order = np.argsort(joined("row"))
-        split = joined("split")[order]
-        self._check_splits(split)
-        used = split != UNUSED
-        rows = {name: joined(name)[order[used]] for name in _ROW_ARRAYS}
-        rows["subject_id"], rows["label"] = self.labels.subject_id[used], self.labels.value[used]
-        rows["prediction_time"] = self.labels.prediction_time[used]
-        content = ("subject_id", "prediction_time", "label", "split", "content_hash")
-        fingerprint = digest(*(rows[name] for name in content))
-        del rows["content_hash"]
-
-        codes = sorted(number_of)
-        by_name = np.array([number_of[code] for code in codes], np.int64)
-        counts = {name: np.bincount(joined("codes"), joined(name))[by_name].astype(np.int64) for name in _CODE_ARRAYS}
-        centre, spread = ValueCounts.merge(value_counts).fit(len(codes))
-        if not codes:
+        split = np.full(len(self.labels.value), _WITHOUT_EVENTS, np.int8)
+        split[joined("row")] = joined("split")
+        self.labels.refuse(
+            split == UNLISTED,
+            f"the subject is not in {self.splits.origin}. "
+            "Add those subjects there; a split name of your own, such as `unused`, leaves them out.",
+        )
+        used, without_events = split < UNUSED, split == _WITHOUT_EVENTS
+        if without_events.all():
+            self._refuse_subjects(without_events)
+        rows = {name: joined(name)[order[used[~without_events]]] for name in _ROW_ARRAYS}
+        keys = self.labels.subject_id[used], self.labels.prediction_time[used]
+        if not (codes := sorted(number_of)):
             raise InputError(
                 f"`tasks.{self.name}`: every prediction_time is before its subject's first event. "
-                f"Check that {self.labels.files[0]} was made from {self.dataset.root}."
+                f"Check that {self.labels.files[0]} was made from {self.dataset.root}, and what `exclude` leaves."
             )
-        return Cohort(fingerprint, codes, centre=centre[by_name], spread=spread[by_name], **rows, **counts)
+        by_name = np.array([number_of[code] for code in codes], np.int64)
+
+        def totals(counts: np.ndarray) -> np.ndarray:
+            return np.bincount(joined("codes"), counts)[by_name].astype(np.int64)
+
+        centre, spread = ValueCounts.merge(value_counts).fit(len(codes))
+        return {
+            "fingerprint": digest(*keys, rows["split"], rows.pop("content_hash")),
+            "text_fingerprint": digest(rows.pop("text_hash")),
+            "used": used,
+            "without_events": without_events,
+            "patterns_found": np.any([part["patterns_found"] for part in parts], axis=0),
+            "codes": pack_texts(codes),
+            "split_counts": np.array([totals(counts) for counts in joined("split_counts").T]),
+            "train_subjects": totals(joined("train_subjects")),
+            "centre": centre[by_name],
+            "spread": spread[by_name],
+            **rows,
+        }
 
     def _check_subjects(self, subjects_by_shard: list[np.ndarray]) -> None:
         subjects = np.concatenate(subjects_by_shard)
@@ -133,29 +177,27 @@ class PreparedTask:
                 f"{first} and {second} both hold events of one subject ({(counts > 1).sum():,} subjects are in several "
                 "files). MEDS needs each subject in one file, and in one split: shard the data by subject."
             )
-        unknown = ~np.isin(self.labels.subject_id, distinct)
-        if unknown.any():
-            raise InputError(
-                f"{self.labels.place(int(unknown.argmax()))}: the subject has no events in {self.dataset.root} "
-                f"({unknown.sum():,} of {len(unknown):,} label rows are like this). "
-                "Use labels made from this data, or remove those rows."
-            )
 
-    def _check_splits(self, split: np.ndarray) -> None:
-        unlisted = split == UNLISTED
-        if unlisted.any():
-            raise InputError(
-                f"{self.labels.place(int(unlisted.argmax()))}: the subject is not in {self.splits.origin} "
-                f"({unlisted.sum():,} label rows are like this). "
-                "Add those subjects there; a split name of your own, such as `unused`, leaves them out."
-            )
+    def _refuse_subjects(self, without_events: np.ndarray) -> None:
+        self.labels.refuse(
+            without_events,
+            f"the subject has no events in {self.dataset.root}. Use labels made from this data, or remove those rows.",
+        )
+
+    def _check_for_training(self, label: np.ndarray, split: np.ndarray, patterns_found: np.ndarray) -> None:
+        for pattern, is_found in zip(self.rules.patterns, patterns_found, strict=True):
+            if not is_found:
+                raise InputError(
+                    f"`{'exclude' if pattern in self.rules.exclude else 'delay'}`: {pattern} matches no code in "
+                    f"{self.dataset.root}. A pattern is a whole code, in which only * is special. Correct or remove it."
+                )
         for role, name in enumerate(SPLITS):
             if not (split == role).any():
                 raise InputError(
                     f"`tasks.{self.name}` has no label rows in the {name} split ({self.splits.describe()}). "
                     "Use a larger cohort, or set `splits` to a table that puts labelled subjects in all three."
                 )
-        if len(np.unique(self.labels.value[split == TRAIN])) < 2:
+        if len(np.unique(label[split == TRAIN])) < 2:
             raise InputError(
                 f"`tasks.{self.name}`: all labels in the train split are the same, so there is nothing to learn. "
                 "Check the task's definition."
@@ -165,10 +207,12 @@ class PreparedTask:
 def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
     """Read one shard of the tasks' common dataset, and store each task's excerpt of it."""
     shard = tasks[0].dataset.shards[shard_number]
-    tasks = [task for task in tasks if not task.excerpt_file(shard_number).is_file()]
     try:
-        timeline = read_timeline(shard.file)
+        timeline = read_timeline(shard.file, any(task.with_text for task in tasks))
     finally:
         shard.check_unchanged()
     for task in tasks:
-        task.excerpt_file(shard_number).write_arrays(cut_excerpt(shard, timeline, task.labels, task.splits, task.depth))
+        if not task.excerpt_file(shard_number).is_file():
+            own = task.rules.apply(timeline if task.with_text else replace(timeline, text=None))
+            excerpt = cut_excerpt(shard, own, task.labels, task.splits, task.depth)
+            task.excerpt_file(shard_number).write_arrays(excerpt | {"patterns_found": task.rules.found_in(timeline)})

@@ -16,6 +16,7 @@ SPLITS = ("train", "tuning", "held_out")
 TRAIN, TUNING, HELD_OUT = range(3)
 UNUSED, UNLISTED = 3, 4
 
+_NOT_SPLIT = "all held out"
 _SPELLINGS = (
     dict.fromkeys(("train", "training"), TRAIN)
     | dict.fromkeys(("tuning", "tune", "val", "valid", "validation", "dev"), TUNING)
@@ -40,7 +41,7 @@ class Splits:
 
     @property
     def key(self) -> str:
-        return digest(self.carved, self.by_folder, self.subjects, self.roles)
+        return digest(self.origin == _NOT_SPLIT, self.carved, self.by_folder, self.subjects, self.roles)
 
     def describe(self) -> str:
         text = self.origin
@@ -50,6 +51,8 @@ class Splits:
         return text + (f"; left out: {', '.join(self.unused_names)}" if self.unused_names else "")
 
     def assign(self, subjects: np.ndarray, shard: Shard) -> np.ndarray:
+        if self.origin == _NOT_SPLIT:
+            return np.full(len(subjects), HELD_OUT, np.int8)
         if len(self.subjects):
             at = np.searchsorted(self.subjects, subjects).clip(max=len(self.subjects) - 1)
             roles = np.where(self.subjects[at] == subjects, self.roles[at], UNLISTED).astype(np.int8)
@@ -62,13 +65,17 @@ class Splits:
         return roles
 
 
+NO_SPLITS = Splits(_NOT_SPLIT)
+"""For rows that are only to be predicted: all are held out."""
+
+
 def find_splits(dataset: Dataset, override: Location | None) -> Splits:
     """From the splits file, else from the names of the shards' folders, else 80/10/10 by subject."""
     if override and not override.is_file():
         raise InputError(f"`splits`: {override} is not a file. Give a table with the columns subject_id and split.")
     file = override or dataset.metadata_file("subject_splits.parquet", "patient_splits.parquet")
     if file:
-        return _read_splits(file)
+        return _read_splits(file, dataset)
     folders = {shard.folder or "." for shard in dataset.shards}
     if any(_role(folder) != UNUSED for folder in folders):
         carved, unused = _check_names(dataset.root / "data", folders)
@@ -76,10 +83,10 @@ def find_splits(dataset: Dataset, override: Location | None) -> Splits:
     return Splits("no splits given", (TUNING, HELD_OUT))
 
 
-def _read_splits(file: Location) -> Splits:
+def _read_splits(file: Location, dataset: Dataset) -> Splits:
     table = tables.read_table(file, ["subject_id", "split"])
     tables.refuse_nulls(file, table, "split")
-    subjects = tables.subject_ids(file, table)
+    subjects = dataset.subject_map().read(file, table)
     column = tables.cast_column(file, table, "split", pa.string()).combine_chunks().dictionary_encode()
     names = column.dictionary.to_pylist()
     carved, unused = _check_names(file, names)
@@ -88,7 +95,7 @@ def _read_splits(file: Location) -> Splits:
     conflicts = np.flatnonzero(roles != roles[first][inverse])
     if len(conflicts):
         rows = first[inverse[conflicts[0]]], conflicts[0]
-        places = " and ".join(f"row {row + 1:,} ({column[row]})" for row in rows)
+        places = " and ".join(f"row {tables.row_number(table, row):,} ({column[row]})" for row in rows)
         raise InputError(f"{file}: {places} put one subject in two splits. Keep one row for each subject.")
     return Splits(file.name, carved, unused, subjects=distinct, roles=roles[first])
 

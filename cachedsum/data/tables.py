@@ -1,7 +1,5 @@
 """Reading users' tables, with errors that name the file, the column and the row."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,19 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from cachedsum.data import delimited
+from cachedsum.data.delimited import ROW
 from cachedsum.errors import InputError, explain, is_s3_failure
 from cachedsum.storage import Location
 
 STATIC = np.iinfo(np.int64).min
 """The time of a row that has none. It sorts before every real time."""
 
-_MEDS_0_3_NAMES = {"patient_id": "subject_id"}
-_TITLE_ROWS = 20
+ENDINGS = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv", ".tsv.gz")
 
-
-def _standard_name(column: str) -> str:
-    name = "_".join(column.lower().split())
-    return _MEDS_0_3_NAMES.get(name, name)
+_RENAME = "Add or rename the column."
+_BATCH_ROWS = 250_000
 
 
 @contextmanager
@@ -36,69 +33,63 @@ def _parquet(file: Location) -> Iterator[pa.NativeFile]:
         raise InputError(f"{file} cannot be read as Parquet ({error}). Write or copy it again.") from None
 
 
-def _find_columns(file: Location, names: Sequence[str], required: Sequence[str]) -> dict[str, str]:
-    found = {_standard_name(name): name for name in names} | {name: name for name in names}
+def _stored_names(
+    file: Location, names: list[str], required: Sequence[str], optional: Sequence[str], fix: str = _RENAME
+) -> dict[str, str]:
+    found = delimited.find_columns(file, names, [*required, *optional])
     for column in required:
         if column not in found:
-            raise InputError(f"{file} has no column `{column}`; it has {', '.join(names)}. Rename or add the column.")
-    return found
+            raise InputError(f"{file} has no column `{column}`; it has {', '.join(names)}. {fix}")
+    return {column: names[at] for column, at in found.items()}
 
 
 def read_parquet(file: Location, required: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
-    """The columns under their standard names. A file without rows needs no columns."""
+    """The columns under the names that were asked for. A file without rows needs no columns."""
     with _parquet(file) as source:
         metadata = pq.read_metadata(source)
         if not metadata.num_rows:
             return pa.table({name: pa.nulls(0) for name in required})
-        found = _find_columns(file, metadata.schema.to_arrow_schema().names, required)
-        wanted = {name: found[name] for name in (*required, *optional) if name in found}
+        wanted = _stored_names(file, metadata.schema.to_arrow_schema().names, required, optional)
         repetitive = [wanted[name] for name in ("code", "text_value") if name in wanted]
         reader = pq.ParquetFile(source, metadata=metadata, read_dictionary=repetitive)
         return reader.read(list(wanted.values()), use_threads=False).rename_columns(list(wanted))
 
 
-def read_table(file: Location, required: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
-    """A small table: Parquet, or delimited text whose cells come back as strings, null where empty."""
-    if file.name.lower().endswith(".parquet"):
-        return read_parquet(file, required, optional)
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-        delimiter, lines_above, header = _find_header(file, text, required)
-        lines = io.StringIO(text, newline=None).readlines()[lines_above + 1 :]
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        rows = []
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{file}, line {lines_above + 1 + reader.line_num}: more cells than the header has. "
-                    f"Put quotes around text that holds a {delimiter!r}."
-                )
-            if any(cells):
-                rows.append(cells + [""] * (len(header) - len(cells)))
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
-    except csv.Error as error:
-        raise InputError(f"{file} is not valid CSV ({error}). Look for a quote that is not closed.") from None
-    wanted = {name: header.index(name) for name in (*required, *optional) if name in header}
-    return pa.table({name: pa.array([row[at] or None for row in rows], pa.string()) for name, at in wanted.items()})
+def _is_parquet(file: Location) -> bool:
+    return file.name.lower().endswith((".parquet", ".pq"))
 
 
-def _find_header(file: Location, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The first line that names the required columns settles the delimiter, and skips any title above it."""
-    for number, line in zip(range(_TITLE_ROWS), io.StringIO(text, newline=None), strict=False):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = [_standard_name(cell) for cell in cells]
-            if set(required) <= set(header):
-                return delimiter, number, header
-    raise InputError(f"{file} has no header row with the columns {', '.join(required)}. Add or rename them.")
+def read_table(file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME) -> pa.Table:
+    """A whole table with the column `ROW`: Parquet, or delimited text, whose cells are strings."""
+    return pa.concat_tables(stream_table(file, required, optional, fix))
 
 
-def refuse_rows(file: Location, bad: np.ndarray, problem: str) -> None:
+def stream_table(
+    file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME
+) -> Iterator[pa.Table]:
+    """`read_table` in parts, of which there is at least one."""
+    if not _is_parquet(file):
+        yield from delimited.stream(file, required, optional, fix)
+        return
+    with _parquet(file) as source:
+        reader, count = pq.ParquetFile(source, pre_buffer=False), 0
+        if not reader.metadata.num_rows:
+            yield pa.table({name: pa.nulls(0) for name in required} | {ROW: np.empty(0, np.int64)})
+            return
+        wanted = _stored_names(file, reader.schema_arrow.names, required, optional, fix)
+        for batch in reader.iter_batches(_BATCH_ROWS, columns=list(set(wanted.values()))):
+            numbers = np.arange(count + 1, (count := count + len(batch)) + 1)
+            yield pa.table({name: batch[stored] for name, stored in wanted.items()} | {ROW: numbers})
+
+
+def row_number(table: pa.Table, index: int) -> int:
+    return table[ROW][index].as_py() if ROW in table.column_names else index + 1
+
+
+def refuse_rows(file: Location, table: pa.Table, bad: np.ndarray, problem: str) -> None:
     if bad.any():
-        others = f" (and {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
-        raise InputError(f"{file}, row {bad.argmax() + 1:,}{others}: {problem}")
+        others = f" (and at least {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
+        raise InputError(f"{file}, row {row_number(table, int(bad.argmax())):,}{others}: {problem}")
 
 
 def cast_column(file: Location, table: pa.Table, name: str, to: pa.DataType, safe: bool = True) -> pa.ChunkedArray:
@@ -109,9 +100,23 @@ def cast_column(file: Location, table: pa.Table, name: str, to: pa.DataType, saf
         raise InputError(f"{file}: column `{name}` is {table[name].type}, and should be {to}. Convert it.") from None
 
 
+def distinct_texts(file: Location, table: pa.Table, name: str) -> tuple[pa.Array, np.ndarray]:
+    """A column's distinct values as text, and each row's index among them, which is -1 for null."""
+    column = table[name]
+    if not pa.types.is_dictionary(column.type):
+        column = cast_column(file, table, name, pa.string()).dictionary_encode()
+    column = column.cast(pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+    return column.dictionary, column.indices.fill_null(-1).to_numpy()
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
 def refuse_nulls(file: Location, table: pa.Table, name: str, fix: str = "Fill it in or remove the row.") -> None:
     if table[name].null_count:
-        refuse_rows(file, pc.is_null(table[name]).to_numpy(), f"`{name}` is empty. {fix}")
+        refuse_rows(file, table, pc.is_null(table[name]).to_numpy(), f"`{name}` is empty. {fix}")
 
 
 def subject_ids(file: Location, table: pa.Table) -> np.ndarray:

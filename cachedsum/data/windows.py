@@ -4,7 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachedsum.choices import Source
+from cachedsum.choices import ALL, Source
+
+ENDLESS = 2**48
+"""More events than any history has."""
+
+
+class Depth(NamedTuple):
+    """How many of a history's first and last events are kept."""
+
+    first: int
+    last: int
+
+
+USUAL_DEPTH = Depth(first=512, last=768)
+"""Excerpts are at least as deep as the paper's grid needs, so that most sweeps on a task share them."""
 
 
 class Window(NamedTuple):
@@ -14,12 +28,16 @@ class Window(NamedTuple):
     size: int
     source: Source
 
+    @property
+    def most_events(self) -> int:
+        return ENDLESS if self.size == ALL else self.size
+
     def bounds(self, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Start and stop within histories of these lengths."""
         before_tail = np.maximum(length - self.tail, 0)
         if self.source == "recent":
-            return np.maximum(before_tail - self.size, 0), before_tail
-        return np.zeros_like(length), np.minimum(before_tail, self.size)
+            return np.maximum(before_tail - self.most_events, 0), before_tail
+        return np.zeros_like(length), np.minimum(before_tail, self.most_events)
 
 
 def history_ends(time: np.ndarray, start: np.ndarray, stop: np.ndarray, cutoff: np.ndarray) -> np.ndarray:

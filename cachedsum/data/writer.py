@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.tables import STATIC
 from cachedsum.storage import Location
 
@@ -15,22 +16,32 @@ def timestamps(microseconds: np.ndarray) -> pa.Array:
     return pa.array(microseconds, pa.timestamp("us"), mask=microseconds == STATIC)
 
 
-def write_events(file: Location, subject: np.ndarray, time: np.ndarray, code: pa.Array, value: np.ndarray) -> None:
+def write_events(
+    file: Location,
+    subject: np.ndarray,
+    time: np.ndarray,
+    code: pa.Array,
+    value: np.ndarray,
+    text: pa.Array | None = None,
+) -> None:
     columns = {
         "subject_id": pa.array(subject, pa.int64()),
         "time": timestamps(time),
         "code": code,
         "numeric_value": pa.array(value.astype(np.float32), from_pandas=True),
     }
+    columns |= {} if text is None else {"text_value": text}
     # Without Arrow's own schema, dictionary-encoded codes read back as the plain strings that MEDS asks for.
     file.write_table(pa.table(columns), store_schema=False, compression="zstd")
 
 
-def write_labels(root: Location, task: str, subject: np.ndarray, time: np.ndarray, value: np.ndarray) -> None:
+def write_labels(
+    root: Location, task: str, subject: np.ndarray, time: np.ndarray, value: np.ndarray, kind: LabelKind | None = None
+) -> None:
     columns = {
         "subject_id": pa.array(subject, pa.int64()),
         "prediction_time": timestamps(time),
-        "boolean_value": pa.array(value, pa.bool_()),
+        **(kind or Binary()).label_column(np.asarray(value)),
     }
     (root / "labels" / task / "0.parquet").write_table(pa.table(columns))
 
@@ -40,11 +51,11 @@ def write_splits(root: Location, subject: np.ndarray, split: np.ndarray) -> None
     (root / "metadata/subject_splits.parquet").write_table(table)
 
 
-def write_metadata(root: Location, descriptions: Mapping[str, str], about: Mapping[str, str]) -> None:
+def write_metadata(root: Location, descriptions: Mapping[str, str | None], about: Mapping[str, str]) -> None:
     """Call it last: dataset.json marks the root as complete."""
     codes = {
-        "code": list(descriptions),
-        "description": list(descriptions.values()),
+        "code": pa.array(descriptions, pa.string()),
+        "description": pa.array(descriptions.values(), pa.string()),
         "parent_codes": pa.nulls(len(descriptions), pa.list_(pa.string())),
     }
     (root / "metadata/codes.parquet").write_table(pa.table(codes))

@@ -1,4 +1,4 @@
-"""The Ray Data stages: preparing shards, and encoding summaries on a pool of actors."""
+"""The Ray Data stages: extracting labels, preparing shards, computing summaries, and encoding them on actors."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -11,12 +11,16 @@ import ray
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
+from cachedsum.data.aces import AcesTask
+from cachedsum.data.cohort import TaskData
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.distributed.hardware import Hardware
 from cachedsum.errors import CachedsumError, InputError, explain
 from cachedsum.progress import Reporter
+from cachedsum.runs.trials import Trial
 from cachedsum.runs.workload import encoding_units
 from cachedsum.summaries.cache import SummaryCache
+from cachedsum.summaries.computed import VectorStore
 from cachedsum.summaries.passages import Passages
 
 RETRIES = 3
@@ -25,6 +29,7 @@ RETRIES = 3
 _TOKENISED_AT_ONCE = 256
 
 Row = dict[str, Any]
+Job = Callable[[Any], None]
 
 
 def _guarded(work: Callable[[Row], Row], batch: Mapping[str, np.ndarray]) -> dict[str, list[Any]]:
@@ -66,19 +71,61 @@ def lost_worker(error: BaseException | None) -> str:
     )
 
 
-def _prepare(shared: "ray.ObjectRef[list[PreparedTask]]", unit: Row) -> Row:
-    prepare_shard(ray.get(shared), unit["shard"])
+def _run_job(jobs: "ray.ObjectRef[list[Job]]", shared: list[Any], unit: Row) -> Row:
+    ray.get(jobs)[unit["job"]](ray.get(shared[0]))
     return {}
+
+
+def _run_jobs(title: str, jobs: list[tuple[Job, float]], shared: Any, hardware: Hardware, reporter: Reporter) -> None:
+    """Call each job with `shared`, which a node holds once. The jobs come with their sizes; the largest go first."""
+    units = sorted(({"job": at, "size": size} for at, (_, size) in enumerate(jobs)), key=lambda unit: -unit["size"])
+    work = partial(_guarded, partial(_run_job, ray.put([job for job, _ in jobs]), [ray.put(shared)]))
+    with reporter.stage(title, len(units), sum(size for _, size in jobs)) as stage:
+        for row in _map(title, units, lambda batch: work(batch), hardware, max_retries=RETRIES):
+            stage.advance(1, row["size"])
+
+
+def extract(tasks: list[AcesTask], hardware: Hardware, reporter: Reporter) -> None:
+    tasks[0].folder.parent.keep_from_uploads()
+    jobs: list[tuple[Job, float]] = [
+        (partial(_extract, at, shard), task.dataset.shards[shard].size)
+        for at, task in enumerate(tasks)
+        for shard in task.missing_shards()
+    ]
+    _run_jobs("Running ACES on shards", jobs, tasks, hardware, reporter)
+
+
+def _extract(task: int, shard: int, tasks: list[AcesTask]) -> None:
+    tasks[task].extract(shard)
 
 
 def prepare(tasks: list[PreparedTask], shards: set[int], hardware: Hardware, reporter: Reporter) -> None:
     tasks[0].folder.parent.keep_from_uploads()
-    sizes = {shard: tasks[0].dataset.shards[shard].size for shard in shards}
-    units = [{"shard": shard} for shard in sorted(shards, key=lambda shard: -sizes[shard])]
-    work = partial(_guarded, partial(_prepare, ray.put(tasks)))
-    with reporter.stage("Preparing shards", len(units), sum(sizes.values())) as stage:
-        for row in _map("Preparing", units, lambda batch: work(batch), hardware, max_retries=RETRIES):
-            stage.advance(1, sizes[row["shard"]])
+    jobs: list[tuple[Job, float]] = [
+        (partial(prepare_shard, shard_number=shard), tasks[0].dataset.shards[shard].size) for shard in shards
+    ]
+    _run_jobs("Preparing shards", jobs, tasks, hardware, reporter)
+
+
+def compute(
+    name: str,
+    store: VectorStore,
+    trials: list[Trial],
+    data: dict[str, TaskData],
+    hardware: Hardware,
+    reporter: Reporter,
+) -> None:
+    """Fit the summarizer and store its vectors, once for each of these trials."""
+    store.describe()
+    jobs: list[tuple[Job, float]] = [
+        (partial(_compute, store, own), len(data[own.task].cohort.label)) for own in trials
+    ]
+    _run_jobs(f"Computing {name}", jobs, data, hardware, reporter)
+
+
+def _compute(store: VectorStore, trial: Trial, data: dict[str, TaskData]) -> None:
+    assert trial.window
+    store.compute(data[trial.task], trial.window, trial.seed)
 
 
 class _EncodingActor:

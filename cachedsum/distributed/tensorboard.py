@@ -7,9 +7,13 @@ from ray.tune.logger import TBXLoggerCallback
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboardX.summary import hparams
 
-_CURVES = {"train_loss": "train/loss", "tuning_loss": "tuning/loss", "tuning_auroc": "tuning/auroc"}
+from cachedsum.runs.folder import TEXT_AXES
+
+_CURVES = {name: name.replace("_", "/") for name in ("train_loss", "tuning_loss", "tuning_auroc", "tuning_mae")}
 _FINAL = {
     "tuning_auroc": "best/tuning_auroc",
+    "tuning_mae": "best/tuning_mae",
+    "mae": "held_out/mae",
     "auroc": "held_out/auroc",
     "auprc": "held_out/auprc",
     "loss": "held_out/loss",
@@ -28,21 +32,29 @@ def _show_axes_first(plugin_data: Any) -> None:
 
 
 class TensorBoardLogger(TBXLoggerCallback):
+    def __init__(self, criteria: set[str]) -> None:
+        """`criteria` are those of the sweep's kinds of label."""
+        super().__init__()
+        unused = {"mae"} - criteria | (set() if "auroc" in criteria else {"auroc", "auprc"})
+        self._final = {key: tag for key, tag in _FINAL.items() if key.removeprefix("tuning_") not in unused}
+
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
         if trial not in self._trial_writer:
             self.log_trial_start(trial)
         writer = self._trial_writer[trial]
         if not self._trial_result[trial]:
             # TensorBoard takes its columns from any one trial and hides rows with a gap, so every trial has them all.
-            values = {key: value for key, value in trial.config.items() if key != "run_folder"}
-            values = {key: value if value is not None else 0 if key == "S" else "none" for key, value in values.items()}
-            experiment, *session = hparams(values, dict.fromkeys(_FINAL.values()))
+            values = {key: value for key, value in trial.config.items() if key not in ("run_folder", "max_events")}
+            values = {
+                key: value if value is not None else "none" if key in TEXT_AXES else 0 for key, value in values.items()
+            }
+            experiment, *session = hparams(values, dict.fromkeys(self._final.values()))
             _show_axes_first(experiment.value[0].metadata.plugin_data)
             for summary in (experiment, *session):
                 writer.file_writer.add_summary(summary)
             self._trial_result[trial] = values
         points = [(_CURVES, record, record["epoch"]) for record in result["new_epochs"]]
-        for tags, record, step in points + [(_FINAL, result, result.get("epochs"))] * ("status" in result):
+        for tags, record, step in points + [(self._final, result, result.get("epochs"))] * ("status" in result):
             for key, tag in tags.items():
                 if record.get(key) is not None:
                     writer.add_scalar(tag, record[key], step)

@@ -1,18 +1,18 @@
 """A trial's inputs as ready tensors, of which batches are slices."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cachedsum.data.cohort import PADDING, TaskData
+from cachedsum.data.cohort import PADDING, Cohort, TaskData
 from cachedsum.data.splits import TRAIN
 from cachedsum.model.network import EVENT_FEATURES, Batch
 
 _EVENTS_AT_ONCE = 1 << 20
-_SUMMARY_LIMIT = 10.0
+SUMMARY_LIMIT = 10.0
 _CONSTANT_SPREAD = 1e-5
 
 
@@ -34,10 +34,24 @@ class Summaries:
         fitted -= mean
         spread = np.sqrt(np.square(fitted, out=fitted).mean(axis=0, dtype=np.float64)).astype(np.float32)
         spread[spread < _CONSTANT_SPREAD] = 1
+        return cls.scaled(vectors, present, mean, spread)
+
+    @classmethod
+    def scaled(cls, vectors: np.ndarray, present: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> "Summaries":
         scaled = vectors - mean
         scaled /= spread
         scaled[~present] = 0
-        return cls(scaled.clip(-_SUMMARY_LIMIT, _SUMMARY_LIMIT, out=scaled), present, mean, spread)
+        return cls(scaled.clip(-SUMMARY_LIMIT, SUMMARY_LIMIT, out=scaled), present, mean, spread)
+
+    def shuffled(self, cohort: Cohort, seed: int) -> "Summaries":
+        """Each row that has a summary gets another subject's, from the same split."""
+        vectors, random = self.vectors.copy(), np.random.default_rng(seed)
+        for split in np.unique(cohort.split):
+            rows = np.flatnonzero(self.present & (cohort.split == split))
+            subjects, subject = np.unique(cohort.subject_id[rows], return_inverse=True)
+            rows = rows[np.argsort(random.permutation(len(subjects))[subject], kind="stable")]
+            vectors[rows] = self.vectors[np.roll(rows, len(rows) // 2)]
+        return replace(self, vectors=vectors)
 
 
 def gather_tails(data: TaskData, events: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -69,11 +83,14 @@ class Inputs:
             return torch.from_numpy(array).to(device)
 
         tokens, features, self.lengths = gather_tails(data, events)
+        if not events:  # one blank event, for the summary to act on
+            self.lengths = np.ones_like(self.lengths)
+        self.summaries = summaries
         self.cohort, self.device, self.width = data.cohort, device, tokens.shape[1]
         self._any_is_padded = self.lengths.min() < self.width
         self.summary_width = summaries.vectors.shape[1] if summaries else 0
         self._tokens, self._features, self._lengths = tensor(tokens), tensor(features), tensor(self.lengths)
-        self._labels = tensor(data.cohort.label.astype(np.float32))
+        self._labels = tensor(data.cohort.kind.targets(data.cohort.label))
         self._summaries = (tensor(summaries.vectors), tensor(summaries.present)) if summaries else ()
 
     def batch(self, index: Tensor, lengths: np.ndarray) -> tuple[Batch, Tensor]:

@@ -39,6 +39,11 @@ class Batch(NamedTuple):
     """[B] bool; false where the summary's window is empty."""
 
 
+def blank_batch(rows: int, events: int, summary_width: int) -> Batch:
+    tokens, features = torch.zeros(rows, events, dtype=torch.int32), torch.zeros(rows, events, EVENT_FEATURES)
+    return Batch(tokens, features, None, torch.zeros(rows, summary_width), torch.ones(rows, dtype=torch.bool))
+
+
 class Layer(nn.Module):
     def __init__(self, settings: "Architecture") -> None:
         super().__init__()
@@ -85,8 +90,15 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
+    direct: Tensor
+
     def __init__(
-        self, settings: "Architecture", vocabulary: int, integration: Integration | None = None, summary_width: int = 0
+        self,
+        settings: "Architecture",
+        vocabulary: int,
+        integration: Integration | None = None,
+        summary_width: int = 0,
+        outputs: int = 1,
     ) -> None:
         super().__init__()
         width, self.integration = settings.width, integration
@@ -95,17 +107,22 @@ class Network(nn.Module):
         self.class_token = nn.Parameter(torch.randn(width))
         self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.layers))
         self.final_norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, 1)
+        self.head = nn.Linear(width, outputs)
         # Made last, so that for one seed every arm draws the same initial values for the weights above.
         if integration == "film":
-            self.film = nn.Linear(summary_width, 2 * width)  # gives gamma - 1 and beta, so zero is the identity
+            self.film = Linear(summary_width, 2 * width)  # gives gamma - 1 and beta, so zero is the identity
             nn.init.zeros_(self.film.weight)
             nn.init.zeros_(self.film.bias)
         elif integration == "token":
-            self.summary_token = nn.Linear(summary_width, width)
+            self.summary_token = Linear(summary_width, width)
+        elif integration == "direct":
+            # Row 0 is the intercept. Training sets these before its first step, and the tail then corrects them.
+            self.register_buffer("direct", torch.zeros(1 + summary_width, outputs))
+            nn.init.zeros_(self.head.weight)
+            nn.init.zeros_(self.head.bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        """[B] logits."""
+        """[B], or [B, classes] for a multiclass label."""
         states = self.embed(batch)
         mask = None
         if batch.lengths is not None:
@@ -114,7 +131,11 @@ class Network(nn.Module):
         for layer in inner:
             states = layer(states, mask)
         assert isinstance(last, Layer)
-        return self.head(self.final_norm(last.read_out(states, mask)))[:, 0]
+        outputs = self.head(self.final_norm(last.read_out(states, mask)))
+        if self.integration == "direct":
+            assert batch.summary is not None
+            outputs = outputs + torch.addmm(self.direct[0], batch.summary, self.direct[1:])
+        return outputs if self.head.out_features > 1 else outputs[:, 0]
 
     def embed(self, batch: Batch) -> Tensor:
         """[B, 1 + T, D]: the class token, then the events."""

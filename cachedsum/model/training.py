@@ -1,4 +1,4 @@
-"""One trial in Lightning: train, stop early on `tuning`, restore the best epoch, predict."""
+"""One trial in Lightning: train, stop early on `tuning`, restore the best epoch."""
 
 import logging
 import time
@@ -15,19 +15,18 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from scipy.special import expit
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.nn import functional
 
 from cachedsum.choices import Integration
-from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
-from cachedsum.errors import CachedsumError
-from cachedsum.model import metrics
+from cachedsum.data.label_kinds import LabelKind, Scores
+from cachedsum.data.splits import TRAIN, TUNING
+from cachedsum.errors import DivergedError
 from cachedsum.model.graphs import ReplayedStep
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.memory import peak_bytes
-from cachedsum.model.network import EVENT_FEATURES, Batch, Network
+from cachedsum.model.network import Batch, Network, blank_batch
+from cachedsum.tabular import linear
 
 if TYPE_CHECKING:
     from cachedsum.config import Architecture, Training
@@ -40,6 +39,7 @@ _FAKED_ABOVE_EVENTS = 10_000
 _STEPS_PER_CALL = 16  # Lightning's hooks take a millisecond per call, and a step at N=8 about ten
 
 EpochRecord = dict[str, float | None]
+"""An epoch's figures. Its `score` is the best on `tuning` so far, signed so that higher is better."""
 Pieces = list[tuple[Batch, Tensor]]
 
 
@@ -48,23 +48,27 @@ class Fitted:
     network: Network
     history: list[EpochRecord]
     best_epoch: int
+    """0 if training did not improve on the start that `direct` gives."""
     stopped_on: str
     train_seconds: float
-    tuning_probability: np.ndarray
-    held_out_probability: np.ndarray
+    tuning_prediction: np.ndarray
+
+
+def tuning_columns(kind: LabelKind, scores: Scores) -> EpochRecord:
+    return {f"tuning_{name}": scores[name] for name in (kind.criterion, "loss")}
 
 
 def optimiser_for(network: Network, learning_rate: float, capturable: bool = False) -> torch.optim.Optimizer:
     return torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True, capturable=capturable)
 
 
-def train_step(network: Network, optimiser: torch.optim.Optimizer, pieces: Pieces) -> Tensor:
+def train_step(network: Network, optimiser: torch.optim.Optimizer, pieces: Pieces, kind: LabelKind) -> Tensor:
     """One update. Returns the batch's summed loss."""
     rows = sum(len(labels) for _, labels in pieces)
     optimiser.zero_grad()
     losses = []
     for batch, labels in pieces:
-        loss = functional.binary_cross_entropy_with_logits(network(batch), labels, reduction="sum")
+        loss = kind.loss(network(batch), labels)
         (loss / rows).backward()
         losses.append(loss.detach())
     torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], MAX_GRADIENT_NORM, foreach=True)
@@ -78,15 +82,27 @@ def training_batches(inputs: Inputs, rows: np.ndarray, batch_size: int) -> Itera
 
 @torch.no_grad()
 def predict(network: Network, inputs: Inputs, rows: np.ndarray, batch_size: int) -> np.ndarray:
-    """float64 probabilities for the rows."""
-    size = batch_size * _PREDICTION_BATCHES
+    """The rows' probabilities or values, in float64."""
+    size, kind = batch_size * _PREDICTION_BATCHES, inputs.cohort.kind
     batches = training_batches(inputs, rows, size)
-    logits = np.empty(len(inputs.lengths))
-    outputs = [network(batch) for pieces in batches for batch, _ in pieces]
-    logits[inputs.batch_order(rows, size)] = torch.cat(outputs).cpu().numpy()
-    if not np.isfinite(logits[rows]).all():
-        raise CachedsumError("Training diverged: the predictions are not finite. Lower training.learning_rate.")
-    return expit(logits[rows])
+    in_order = torch.cat([network(batch) for pieces in batches for batch, _ in pieces]).cpu().numpy()
+    outputs = np.empty((len(inputs.lengths), *in_order.shape[1:]))
+    outputs[inputs.batch_order(rows, size)] = in_order
+    if not np.isfinite(in_order).all():
+        raise DivergedError("Training diverged: the predictions are not finite. Lower training.learning_rate.")
+    return kind.predict(outputs[rows])
+
+
+def _fit_direct_path(inputs: Inputs) -> Tensor:
+    """A linear model of the summary alone, with the ridge penalty that is best on `tuning`."""
+    assert inputs.summaries
+    cohort, vectors = inputs.cohort, inputs.summaries.vectors
+    train, tuning, targets = cohort.rows(TRAIN), cohort.rows(TUNING), cohort.kind.targets(cohort.label)
+
+    def tuning_loss(fitted: np.ndarray) -> float:
+        return linear.mean_loss(cohort.kind, linear.outputs_of(fitted, vectors[tuning]), targets[tuning])
+
+    return torch.from_numpy(min(linear.ridge_path(vectors[train], targets[train], cohort.kind), key=tuning_loss))
 
 
 class _Trial(LightningModule):
@@ -102,19 +118,19 @@ class _Trial(LightningModule):
         self._shuffler = np.random.default_rng(seed)
         self.history: list[EpochRecord] = []
         self.seconds = 0.0
-        self.stopped_on = "auroc" if len(np.unique(inputs.cohort.label[self._tuning_rows])) > 1 else "loss"
+        self._kind = inputs.cohort.kind
         self._best_score = -np.inf
         self._replayed = ReplayedStep(self._fixed_step, settings.batch_size, inputs.device) if cuda_graphs else None
 
     def _fixed_step(self, rows: Tensor) -> Tensor:
-        return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)])
+        return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)], self._kind)
 
     def _steps(self, order: np.ndarray) -> Iterator[Tensor]:
         """Each item takes one step, and is its loss."""
         if self._replayed:
             return map(self._replayed, torch.from_numpy(order).to(self.device).split(self._settings.batch_size))
         batches = training_batches(self._inputs, order, self._settings.batch_size)
-        return (train_step(self.network, self._optimiser, pieces) for pieces in batches)
+        return (train_step(self.network, self._optimiser, pieces, self._kind) for pieces in batches)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         is_captured = self._replayed is not None and self._inputs.device == "cuda"
@@ -134,16 +150,26 @@ class _Trial(LightningModule):
             self._loss += loss
             self._listener.on_step()
 
-    def on_train_epoch_end(self) -> None:
-        probability = predict(self.network.eval(), self._inputs, self._tuning_rows, self._settings.batch_size)
+    def on_train_start(self) -> None:
+        if self.network.integration == "direct":
+            started = time.perf_counter()
+            self.network.direct.copy_(_fit_direct_path(self._inputs))
+            self._validate(0)
+            self.seconds += time.perf_counter() - started
+
+    def _validate(self, epoch: int) -> tuple[float, EpochRecord]:
+        prediction = predict(self.network.eval(), self._inputs, self._tuning_rows, self._settings.batch_size)
         self.network.train()
-        scores = metrics.score(self._inputs.cohort.label[self._tuning_rows], probability)
-        record: EpochRecord = {"epoch": self.current_epoch + 1, "train_loss": self._loss.item() / len(self._train_rows)}
-        record |= {"tuning_auroc": scores["auroc"], "tuning_loss": scores["loss"]}
-        score = (scores[self.stopped_on] or 0.0) * (-1 if self.stopped_on == "loss" else 1)
+        scores = self._kind.score(self._inputs.cohort.label[self._tuning_rows], prediction)
+        self.stopped_on, score = self._kind.stopping_score(scores)
         if score > self._best_score:
-            self._best_score, self.best_epoch, self.best_probability = score, self.current_epoch + 1, probability
+            self._best_score, self.best_epoch, self.best_prediction = score, epoch, prediction
             self.best_weights = {name: weight.clone() for name, weight in self.network.state_dict().items()}
+        return score, tuning_columns(self._kind, scores) | {"score": self._best_score}
+
+    def on_train_epoch_end(self) -> None:
+        score, record = self._validate(self.current_epoch + 1)
+        record = {"epoch": self.current_epoch + 1, "train_loss": self._loss.item() / len(self._train_rows)} | record
         self.trainer.callback_metrics["score"] = torch.tensor(score, dtype=torch.float64)
         record["seconds"] = seconds = time.perf_counter() - self._epoch_started
         self.history.append(record)
@@ -167,7 +193,8 @@ def fit(
     cuda_graphs: bool = False,
 ) -> Fitted:
     torch.manual_seed(seed)
-    network = Network(architecture, inputs.cohort.vocabulary_size, integration, inputs.summary_width)
+    cohort = inputs.cohort
+    network = Network(architecture, cohort.vocabulary_size, integration, inputs.summary_width, cohort.kind.outputs)
     torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
     trial = _Trial(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
     with _quiet_lightning(), flushed_denormals():
@@ -179,11 +206,9 @@ def fit(
             plugins=[LightningEnvironment()],  # else a SLURM or MPI allocation is taken for distributed training
             barebones=True,
         ).fit(trial)
-        network.load_state_dict(trial.best_weights)
-        held_out = predict(network.to(inputs.device).eval(), inputs, inputs.cohort.rows(HELD_OUT), settings.batch_size)
-    return Fitted(
-        network, trial.history, trial.best_epoch, trial.stopped_on, trial.seconds, trial.best_probability, held_out
-    )
+    network.load_state_dict(trial.best_weights)
+    network.to(inputs.device).eval()
+    return Fitted(network, trial.history, trial.best_epoch, trial.stopped_on, trial.seconds, trial.best_prediction)
 
 
 @cache
@@ -194,24 +219,24 @@ def step_memory_mb(
     summary_width: int,
     shape: tuple[int, int],
     device: str,
+    kind: LabelKind,
 ) -> float:
     """The peak of one step on a whole batch of [rows, events]: weights, Adam's state, activations and gradients."""
     # A CPU would spend seconds, and memory that training in pieces never needs. Tensors without values give the same.
     with FakeTensorMode() if device == "cpu" and shape[0] * shape[1] > _FAKED_ABOVE_EVENTS else nullcontext():
         with torch.device(device):
-            network = Network(architecture, vocabulary, integration, summary_width)
-        return _step_bytes(network, summary_width, shape, device) / 1e6
+            network = Network(architecture, vocabulary, integration, summary_width, kind.outputs)
+        return _step_bytes(network, summary_width, shape, device, kind) / 1e6
 
 
-def _step_bytes(network: Network, summary_width: int, shape: tuple[int, int], device: str) -> int:
+def _step_bytes(network: Network, summary_width: int, shape: tuple[int, int], device: str, kind: LabelKind) -> int:
     optimiser = optimiser_for(network, 0.0)
 
     def step(rows: int, events: int) -> Tensor:
         with torch.device(device):
-            tokens, features = torch.zeros(rows, events, dtype=torch.int32), torch.zeros(rows, events, EVENT_FEATURES)
-            batch = Batch(tokens, features, None, torch.zeros(rows, summary_width), torch.ones(rows, dtype=torch.bool))
-            labels = torch.zeros(rows)
-        return train_step(network, optimiser, [(batch, labels)])
+            batch = blank_batch(rows, events, summary_width)
+            labels = torch.zeros(rows, dtype=torch.int64 if kind.outputs > 1 else None)
+        return train_step(network, optimiser, [(batch, labels)], kind)
 
     step(1, 1)  # creates Adam's state
     optimiser.zero_grad()

@@ -13,25 +13,32 @@ import pyarrow.parquet as pq
 from cachedsum.config import Sweep
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
+from cachedsum.data.excerpt import unpack_texts
+from cachedsum.data.label_kinds import METRICS
 from cachedsum.data.splits import HELD_OUT
 from cachedsum.errors import InputError
-from cachedsum.model.metrics import decide
+from cachedsum.hashing import digest
 from cachedsum.runs.trials import AXES
 from cachedsum.storage import Location
 
 FORMAT_VERSION = 1
-RESULTS = pa.schema(
+TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
+PLANNED = pa.schema(
     {"trial_id": pa.string()}
-    | {axis: pa.int64() if axis in ("N", "S", "seed") else pa.string() for axis in AXES}
-    | {"status": pa.string()}
-    | dict.fromkeys(("auroc", "auprc", "accuracy", "loss", "tuning_auroc", "tuning_loss"), pa.float64())
+    | {axis: pa.string() if axis in TEXT_AXES else pa.int64() for axis in AXES}
+    | dict.fromkeys(("learning_rate", "dropout"), pa.float64())
+    | {"number": pa.int64()}
+)
+OUTCOME = pa.schema(
+    {"status": pa.string()}
+    | dict.fromkeys((*METRICS, "tuning_auroc", "tuning_mae", "tuning_loss"), pa.float64())
     | dict.fromkeys(("epochs", "best_epoch"), pa.int64())
-    | dict.fromkeys(("train_seconds", "peak_memory_mb"), pa.float64())
+    | dict.fromkeys(("train_seconds", "peak_memory_mb", "inference_ms", "inference_kb"), pa.float64())
     | dict.fromkeys(("stopped_on", "device", "error"), pa.string())
 )
 
 Outcome = dict[str, Any]
-"""A trial's `status` and the columns of `RESULTS` that follow it."""
+"""The columns of `OUTCOME`, and what else a trial's own file holds."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +93,11 @@ class RunFolder:
             "token": cohort.token_of_code,
             "description": described.texts,
             "description_source": described.sources,
+            "train_subjects": cohort.train_subjects,
             "value_centre": cohort.centre,
             "value_spread": cohort.spread,
         }
-        (folder / "vocabulary.parquet").write_table(pa.table(vocabulary).filter(cohort.train_counts > 0))
+        (folder / "vocabulary.parquet").write_table(pa.table(vocabulary).filter(cohort.is_known))
 
     def trial_file(self, trial_id: str, name: str) -> Location:
         return self.root / "trials" / trial_id / name
@@ -99,22 +107,35 @@ class RunFolder:
 
     def record(self, trial_id: str, outcome: Outcome) -> None:
         """For a finished trial call it last: `result.json` is what marks it as finished."""
-        self.trial_file(trial_id, "result.json" if outcome["status"] == "done" else "failure.json").write_json(outcome)
+        name = "search.json" if "point" in outcome else "result.json" if outcome["status"] == "done" else "failure.json"
+        self.trial_file(trial_id, name).write_json(outcome)
+
+    def write_summarizer(self, state: Mapping[str, np.ndarray]) -> str:
+        """Keep what a summarizer fitted, once for all its trials. Returns its path in the run."""
+        name = f"summarizers/{digest(list(state), *state.values())}.npz"
+        if not (self.root / name).is_file():
+            if "names" in state:
+                (self.root / name.replace(".npz", ".json")).write_json({"dimensions": unpack_texts(state["names"])})
+            (self.root / name).write_arrays(state)
+        return name
 
     def finished(self, trial_id: str) -> Outcome | None:
         result = self.trial_file(trial_id, "result.json")
         return result.read_json() if result.is_file() and self.predictions_file(trial_id).is_file() else None
 
     def outcomes(self, trial_ids: Iterable[str]) -> dict[str, Outcome]:
-        """Of those trials that are done or failed."""
+        """Of those trials that are done, pruned or failed."""
         present = (self.root / "trials").files(".json") | (self.root / "predictions").files(".parquet")
 
         def read(trial_id: str) -> Outcome | None:
-            result, failure = self.trial_file(trial_id, "result.json"), self.trial_file(trial_id, "failure.json")
+            result, searched, failure = (
+                self.trial_file(trial_id, f"{name}.json") for name in ("result", "search", "failure")
+            )
             try:
                 if result in present and self.predictions_file(trial_id) in present:
                     return result.read_json()
-                return failure.read_json() if failure in present else None
+                other = next((file for file in (searched, failure) if file in present), None)
+                return other.read_json() if other else None
             except FileNotFoundError:  # a driver has just begun to retry the trial
                 return None
 
@@ -127,7 +148,7 @@ class RunFolder:
         file = self.root / "results.parquet"
         if not file.is_file():
             raise InputError(f"{self.root} is not a run folder: it has no results.parquet. Give the --out of a run.")
-        return pq.read_table(pa.BufferReader(file.read_snapshot()), columns=["trial_id", *AXES]).to_pylist()
+        return pq.ParquetFile(pa.BufferReader(file.read_snapshot())).read(PLANNED.names).to_pylist()
 
     def write_results(self, table: pa.Table) -> None:
         (self.root / "results.parquet").write_table(table)
@@ -135,18 +156,19 @@ class RunFolder:
 
 def results_table(planned: Sequence[Mapping[str, Any]], outcomes: Mapping[str, Outcome]) -> pa.Table:
     rows = [{**row, **outcomes.get(row["trial_id"], {"status": "pending"})} for row in planned]
-    return pa.Table.from_pylist(rows, RESULTS)
+    return pa.Table.from_pylist(rows, pa.schema([*PLANNED, *OUTCOME]))
 
 
-def predictions_table(cohort: Cohort, rows: np.ndarray, probability: np.ndarray) -> pa.Table:
-    """meds-evaluation's five columns."""
-    predicted = {"predicted_boolean_value": decide(probability), "predicted_boolean_probability": probability}
-    return pa.table(_label_columns(cohort, rows) | predicted)
+def predictions_table(
+    cohort: Cohort, rows: np.ndarray, prediction: np.ndarray, lacks_outcome: np.ndarray | None = None
+) -> pa.Table:
+    """For a binary label, meds-evaluation's five columns."""
+    return pa.table(_label_columns(cohort, rows, lacks_outcome) | cohort.kind.prediction_columns(prediction))
 
 
-def _label_columns(cohort: Cohort, rows: np.ndarray) -> dict[str, np.ndarray]:
+def _label_columns(cohort: Cohort, rows: np.ndarray, lacks_outcome: np.ndarray | None = None) -> dict[str, Any]:
     return {
         "subject_id": cohort.subject_id[rows],
         "prediction_time": cohort.prediction_time[rows].view("datetime64[us]"),
-        "boolean_value": cohort.label[rows],
+        **cohort.kind.label_column(cohort.label[rows], lacks_outcome),
     }

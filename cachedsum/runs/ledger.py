@@ -9,10 +9,21 @@ import numpy as np
 
 from cachedsum.runs.folder import Outcome, RunFolder, results_table
 from cachedsum.runs.lease import Lease
-from cachedsum.runs.study import Plan
+from cachedsum.runs.plan import Plan
 from cachedsum.runs.trials import METHOD_VERSION, Trial
 
-_LIBRARIES = ("cachedsum", "ray", "torch", "lightning", "transformers", "pyarrow", "numpy", "scipy")
+_LIBRARIES = (
+    "cachedsum",
+    "ray",
+    "torch",
+    "lightning",
+    "transformers",
+    "pyarrow",
+    "numpy",
+    "scipy",
+    "optuna",
+    "lightgbm",
+)
 _SAVE_INTERVAL_SECONDS = 5
 _ADDING_UP = ("encoded", "tokens", "actor_seconds")
 
@@ -20,32 +31,50 @@ _ADDING_UP = ("encoded", "tokens", "actor_seconds")
 class Ledger:
     def __init__(self, folder: RunFolder, plan: Plan, earlier: dict[str, Any] | None, lease: Lease) -> None:
         self.folder, self._plan, self._lease = folder, plan, lease
-        self._rows = [{"trial_id": trial.trial_id, **trial.axes()} for trial in plan.trials]
-        self.outcomes = folder.outcomes(trial.trial_id for trial in plan.trials)
+        searched = [trial_id for search in plan.searches for trial_id in search.trial_ids]
+        self.outcomes = folder.outcomes([*searched, *(trial.trial_id for trial in plan.trials)])
         self._manifest = _manifest(plan, earlier or {})
         self._saved_at, self._has_news = time.monotonic(), False
+        self.trials: list[Trial] = []
+        """Those that are scored on `held_out`. A search adds its finalists when it ends."""
+        self._replan()
+
+    def _replan(self) -> None:
+        plan, known = self._plan, {trial.trial_id for trial in self.trials or self._plan.trials}
+        taken = {trial.trial_id for trial in plan.trials}
+        self.trials = plan.trials + [own for search in plan.searches for own in search.finalists(self.outcomes, taken)]
+        if new := taken - known:
+            self.outcomes |= self.folder.outcomes(new)
+        self.rows = [row for search in plan.searches for row in search.rows(self.outcomes)]
+        self.rows += [{"trial_id": trial.trial_id, **trial.axes()} for trial in self.trials]
+
+    def status_of(self, trial_id: str) -> str:
+        return self.outcomes.get(trial_id, {}).get("status", "pending")
 
     def with_status(self, *statuses: str) -> list[Trial]:
-        def status(trial: Trial) -> str:
-            return self.outcomes.get(trial.trial_id, {}).get("status", "pending")
+        return [trial for trial in self.trials if self.status_of(trial.trial_id) in statuses]
 
-        return [trial for trial in self._plan.trials if status(trial) in statuses]
+    def count(self, *statuses: str) -> int:
+        """Search trials included."""
+        return sum(self.status_of(row["trial_id"]) in statuses for row in self.rows)
 
     def begin(self) -> None:
         """Write the plan, in which trials that failed before are pending again."""
         self._lease.check()
         self.folder.write_manifest(self._manifest)  # first, as it marks the folder as this sweep's
-        for trial in self.with_status("failed"):
-            self.folder.trial_file(trial.trial_id, "failure.json").delete()
-            del self.outcomes[trial.trial_id]
+        for trial_id in [own for own in self.outcomes if self.status_of(own) == "failed"]:
+            self.folder.trial_file(trial_id, "failure.json").delete()
+            del self.outcomes[trial_id]
         for task, cohort in self._plan.cohorts.items():
             self.folder.write_task(cohort, self._plan.described[task])
         self._save()
 
     def add_outcome(self, trial_id: str, outcome: Outcome) -> None:
         self.outcomes[trial_id], self._has_news = outcome, True
-        if outcome["status"] == "failed":
+        if outcome["status"] == "failed" or "point" in outcome:  # workers record the others
             self.folder.record(trial_id, outcome)
+        if "point" in outcome:
+            self._replan()
 
     def add_encoding(self, summarizer: str, record: dict[str, Any]) -> None:
         """The cost of more encoding, or the summaries' totals."""
@@ -70,7 +99,7 @@ class Ledger:
     def _save(self) -> None:
         self._lease.check()
         self.folder.write_manifest(self._manifest)
-        self.folder.write_results(results_table(self._rows, self.outcomes))
+        self.folder.write_results(results_table(self.rows, self.outcomes))
         self._saved_at, self._has_news = time.monotonic(), False
 
 
@@ -81,11 +110,15 @@ def _versions() -> dict[str, str]:
 def _manifest(plan: Plan, earlier: dict[str, Any]) -> dict[str, Any]:
     study, summarizers = plan.study, {}
     for name, settings in study.sweep.summarizers.items():
-        model = plan.caches[name].model
-        entry: dict[str, Any] = {"kind": settings.kind, "model": model.name, "revision": model.revision}
-        entry |= {"requested_revision": settings.revision, "precision": model.precision}
+        entry: dict[str, Any] = {"kind": settings.kind, "values": settings.values}
+        if name in plan.caches:
+            model = plan.caches[name].model
+            entry |= {"model": model.name, "revision": model.revision}
+            entry |= {"requested_revision": settings.revision, "precision": model.precision}
+        else:
+            entry |= {"about": study.computed[name].about, "key": study.computed[name].key}
         before = earlier.get("summarizers", {}).get(name, {})
-        windows = {(trial.task, trial.window) for trial in plan.trials if trial.summarizer == name}
+        windows = {(trial.task, trial.window) for trial in plan.possible if trial.summarizer == name}
         count = sum(np.count_nonzero(plan.cohorts[task].length > window.tail) for task, window in windows if window)
         summarizers[name] = (before if entry.items() <= before.items() else {}) | entry | {"windows": int(count)}
     return {
@@ -96,6 +129,9 @@ def _manifest(plan: Plan, earlier: dict[str, Any]) -> dict[str, Any]:
         "splits": study.splits.describe(),
         "tasks": plan.describe_tasks(),
         "precision": plan.precision,
+        "searches": [
+            {"task": search.task, "arm": search.arm, "space": search.described_space} for search in plan.searches
+        ],
         "summarizers": summarizers,
         "seconds": earlier.get("seconds", {}),
         "hardware": earlier.get("hardware"),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.network import Network
 from cachedsum.runs.trials import Trial
+from cachedsum.summaries.computed import Computed
 from cachedsum.summaries.encoder import Encoder
 from cachedsum.summaries.language_model import LanguageModel
 from cachedsum.summaries.passages import Passages
 
 _PROBE_TOKENS = {"cpu": 600, "cuda": 200_000}
+_PROBE_ROWS = 600
 _PROBE_SECONDS = 0.3
 _FORWARD_SHARE = 1 / 3
 
@@ -46,11 +49,21 @@ def encoding_seconds(model: LanguageModel, missing: list[Passages], device: str)
 
 def epoch_seconds(trial: Trial, data: TaskData, device: str) -> float:
     inputs = Inputs(data, trial.events_read, None, device)
-    network = Network(trial.model, data.cohort.vocabulary_size).to(device)
+    network = Network(trial.model, data.cohort.vocabulary_size, outputs=data.cohort.kind.outputs).to(device)
     optimiser = training.optimiser_for(network, 0.0)
     rows = data.cohort.rows(TRAIN)
     sample = np.random.default_rng(0).permutation(rows)[: trial.training.batch_size]
     pieces = next(training.training_batches(inputs, sample, len(sample)))
-    training.train_step(network, optimiser, pieces)
-    per_row = _seconds(lambda: training.train_step(network, optimiser, pieces).item()) / len(sample)
+    training.train_step(network, optimiser, pieces, data.cohort.kind)
+    per_row = _seconds(lambda: training.train_step(network, optimiser, pieces, data.cohort.kind).item()) / len(sample)
     return per_row * (len(rows) + _FORWARD_SHARE * len(data.cohort.rows(TUNING)))
+
+
+def computing_seconds(summarizer: Computed, trial: Trial, data: TaskData, device: str) -> float:
+    """One window is summarised for a sample of the label rows, and the time scaled to all."""
+    assert trial.window
+    cohort = data.cohort
+    rows = np.sort(np.random.default_rng(0).permutation(len(cohort.label))[:_PROBE_ROWS])
+    started = time.perf_counter()
+    summarizer.fit(replace(data, cohort=cohort.take(rows)), trial.window, 0)
+    return (time.perf_counter() - started) * len(cohort.label) / len(rows)

@@ -1,28 +1,27 @@
 """A sweep with its inputs opened and checked: the quick part of planning, which needs no Ray."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from cachedsum.choices import Precision
-from cachedsum.config import Sweep
-from cachedsum.data import synthetic
-from cachedsum.data.cohort import Cohort
-from cachedsum.data.descriptions import Described, Glossary
-from cachedsum.data.excerpt import Depth
-from cachedsum.data.labels import read_labels
+from cachedsum.choices import ALL
+from cachedsum.config import SummarizerSettings, Sweep, Task
+from cachedsum.data import aces, synthetic
+from cachedsum.data.code_rules import CodeRules
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.data.splits import Splits, find_splits
+from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
 from cachedsum.errors import InputError
-from cachedsum.hashing import digest
-from cachedsum.runs.trials import Trial, plan_trials
 from cachedsum.storage import Location
-from cachedsum.summaries.cache import SummaryCache
-from cachedsum.summaries.language_model import LanguageModel, is_folder, resolve_revision
+from cachedsum.summaries.computed import Computed
+from cachedsum.summaries.custom import Custom
+from cachedsum.summaries.language_model import is_folder, resolve_revision
+from cachedsum.summaries.learned import Learned
+from cachedsum.summaries.stats import Stats
 from cachedsum.sweep_file import default_cache
-
-# Excerpts are at least as deep as the paper's grid needs, so that most sweeps on a task share them.
-_USUAL_DEPTH = Depth(first=512, last=768)
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,13 @@ class Study:
     dataset: Dataset
     cache: Location
     splits: Splits
-    tasks: dict[str, PreparedTask]
+    task_settings: dict[str, Task]
+    sources: dict[str, Labels | aces.AcesTask]
     glossary: Glossary
     revisions: dict[str, str]
-    """Each summarizer's model revision."""
+    """Of the summarizers that have a language model."""
+    computed: dict[str, Computed]
+    """The other summarizers."""
 
     @classmethod
     def open(cls, sweep: Sweep, earlier: dict[str, Any] | None = None, out: Location | None = None) -> "Study":
@@ -44,65 +46,44 @@ class Study:
         if cache.is_file():
             raise InputError(f"`cache`: {cache} is a file. Give a folder.")
         if sweep.data:
-            root, sources = Location.parse(sweep.data), {name: Location.parse(at) for name, at in sweep.tasks.items()}
+            root, tasks = Location.parse(sweep.data), sweep.tasks
         else:
             assert sweep.synthetic
             root = synthetic.synthetic_cohort(cache, sweep.synthetic.subjects)
-            sources = {synthetic.TASK: root / "labels" / synthetic.TASK}
+            tasks = {synthetic.TASK: Task(labels=str(root / "labels" / synthetic.TASK))}
         refuse_job_upload("`data`", root)
         dataset = Dataset.open(root)
         splits = find_splits(dataset, Location.parse(sweep.splits) if sweep.splits else None)
-        tasks = {
-            name: PreparedTask(name, dataset, read_labels(name, source), splits, _depth(sweep), cache)
-            for name, source in sources.items()
-        }
+        sources = {name: _open_labels(name, task, dataset, cache) for name, task in tasks.items()}
         glossary = Glossary.load(dataset, [Location.parse(source) for source in sweep.descriptions])
-        return cls(sweep, dataset, cache, splits, tasks, glossary, _pin_revisions(sweep, earlier))
+        computed = {
+            name: computed_summarizer(name, own)
+            for name, own in sweep.summarizers.items()
+            if not own.has_language_model
+        }
+        return cls(sweep, dataset, cache, splits, tasks, sources, glossary, _pin_revisions(sweep, earlier), computed)
 
     @property
     def is_synthetic(self) -> bool:
         return not self.sweep.data
 
+    @property
+    def aces_tasks(self) -> list[aces.AcesTask]:
+        return [source for source in self.sources.values() if isinstance(source, aces.AcesTask)]
 
-@dataclass(frozen=True)
-class Plan:
-    """A study whose data is prepared and whose models are pinned, so that its trials have their ids."""
-
-    study: Study
-    cohorts: dict[str, Cohort]
-    described: dict[str, Described]
-    precision: Precision
-    caches: dict[str, SummaryCache]
-    """By summarizer."""
-    trials: list[Trial]
-
-    @classmethod
-    def of(cls, study: Study, cohorts: dict[str, Cohort], precision: Precision) -> "Plan":
-        summarizers = study.sweep.summarizers
-        described = {task: study.glossary.describe(cohort.codes) for task, cohort in cohorts.items()}
-        caches = {
-            name: SummaryCache(study.cache, LanguageModel(settings.model, study.revisions[name], precision))
-            for name, settings in summarizers.items()
-        }
-        summaries = {
-            (task, name): digest(settings.kind, caches[name].model.key, described[task].texts)
-            for task in cohorts
-            for name, settings in summarizers.items()
-        }
-        trials = plan_trials(study.sweep, {task: cohort.fingerprint for task, cohort in cohorts.items()}, summaries)
-        return cls(study, cohorts, described, precision, caches, trials)
-
-    def describe_tasks(self) -> dict[str, dict[str, Any]]:
-        return {
-            task: {
-                "fingerprint": cohort.fingerprint,
-                "splits": cohort.statistics(),
-                "codes": len(cohort.codes),
-                "events": int(cohort.event_counts.sum()),
-                "description_coverage": self.described[task].coverage(cohort.event_counts),
-            }
-            for task, cohort in self.cohorts.items()
-        }
+    @cached_property
+    def tasks(self) -> dict[str, PreparedTask]:
+        """Needs the labels of `aces_tasks` to have been extracted."""
+        sweep, tasks = self.sweep, {}
+        with_text = any(own.values or own.kind == "custom" for own in sweep.summarizers.values())
+        for name, source in self.sources.items():
+            task = self.task_settings[name]
+            if isinstance(source, aces.AcesTask):
+                source = read_labels(f"`tasks.{name}` ({task.labels})", source.folder, LabelFormat(task.kind))
+            rules = CodeRules((*sweep.exclude, *task.exclude), tuple((sweep.delay | task.delay).items()))
+            place = self.splits, _depth(sweep), self.cache
+            tasks[name] = PreparedTask(name, self.dataset, source, *place, rules, with_text, sweep.min_subjects)
+        return tasks
 
 
 def refuse_job_upload(what: str, location: Location) -> None:
@@ -114,11 +95,31 @@ def refuse_job_upload(what: str, location: Location) -> None:
         )
 
 
+def _open_labels(name: str, task: Task, dataset: Dataset, cache: Location) -> Labels | aces.AcesTask:
+    what = f"`tasks.{name}`"
+    if aces.is_task_file(task.labels):
+        return aces.AcesTask.open(what, task.labels, task.predicates, dataset, cache)
+    if task.predicates:
+        raise InputError(f"{what}: `predicates` is for ACES task files, and {task.labels} is not one. Remove it.")
+    form = LabelFormat(task.kind, task.column, subjects=dataset.subject_map())
+    return read_labels(what, Location.parse(task.labels), form)
+
+
+def computed_summarizer(name: str, settings: SummarizerSettings) -> Computed:
+    if settings.class_path:
+        return Custom.find(f"`summarizers.{name}`", settings.class_path, settings.folder, settings.options)
+    return Stats() if settings.kind == "stats" else Learned()
+
+
 def _depth(sweep: Sweep) -> Depth:
-    summarised = max(sweep.grid.S) if sweep.summarizers else 0
-    last = max([max(sweep.grid.N) + summarised, *(n + s for n, s in sweep.oracle_cells)])
-    first = summarised if "distant" in sweep.grid.source else 0
-    return Depth(max(first, _USUAL_DEPTH.first), max(last, _USUAL_DEPTH.last))
+    lag, cached = max(sweep.controls.stale or [0]), sweep.cached_cells()
+    if sweep.controls.of_history() or any(cell["S"] == ALL for cell in cached):
+        return Depth(0, ENDLESS)
+    last = [*sweep.tails, *(cell["N"] + lag + cell["S"] for cell in cached)]
+    last += [cell.get("max_events") or cell["N"] + cell["S"] for cell in sweep.oracle_cells]
+    first = [cell["S"] for cell in cached if cell["source"] == "distant"]
+    # One more at the recent end, from which the audit sees whether a tail is cut inside a tie.
+    return Depth(max([USUAL_DEPTH.first, *first]), max(USUAL_DEPTH.last, *last, max(sweep.tails) + 1))
 
 
 def _pin_revisions(sweep: Sweep, earlier: dict[str, Any] | None) -> dict[str, str]:
@@ -126,10 +127,11 @@ def _pin_revisions(sweep: Sweep, earlier: dict[str, Any] | None) -> dict[str, st
     pinned = {
         (entry["model"], entry["requested_revision"]): entry["revision"]
         for entry in (earlier["summarizers"].values() if earlier else ())
-        if not is_folder(entry["model"])
+        if "model" in entry and not is_folder(entry["model"])
     }
     revisions = {}
     for name, settings in sweep.summarizers.items():
-        wanted = settings.model, settings.revision
-        revisions[name] = pinned[wanted] = pinned.get(wanted) or resolve_revision(*wanted)
+        if settings.model:
+            wanted = settings.model, settings.revision
+            revisions[name] = pinned[wanted] = pinned.get(wanted) or resolve_revision(*wanted)
     return revisions

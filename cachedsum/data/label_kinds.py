@@ -1,0 +1,223 @@
+"""The kinds of label: how each is stored, learned, predicted and scored. `analysis/measures.py` has their tests."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Scores = dict[str, float | None]
+METRICS = ("auroc", "auprc", "accuracy", "loss", "mae", "rmse", "r2")
+
+_SMALLEST_PROBABILITY = np.finfo(np.float64).eps
+_QUADRATIC_WITHIN = 0.1
+
+
+@dataclass(frozen=True)
+class LabelKind(ABC):
+    """Labels are [rows]. Outputs and predictions are [rows], or [rows, classes] for a multiclass label."""
+
+    name: ClassVar[str]
+    criterion: ClassVar[str] = "auroc"
+    """The metric that stops training, and that arms are compared on."""
+    trees_objective: ClassVar[str]
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def fitted(self, train_label: np.ndarray) -> Self:
+        return self
+
+    def targets(self, label: np.ndarray) -> np.ndarray:
+        return label.astype(np.float32)
+
+    @abstractmethod
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Summed over the rows."""
+
+    @abstractmethod
+    def predict(self, outputs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def score(self, label: np.ndarray, prediction: np.ndarray) -> Scores:
+        """A score that needs two classes is None without them."""
+
+    @abstractmethod
+    def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]: ...
+
+    @abstractmethod
+    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]: ...
+
+    @abstractmethod
+    def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
+        """Aggregates, with a `distribution` in words."""
+
+    @abstractmethod
+    def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
+        """Named sets of rows that a leaking code would give away."""
+
+    def stopping_score(self, scores: Scores) -> tuple[str, float]:
+        """What training stops on, and its value, signed so that higher is better."""
+        name = self.criterion if scores[self.criterion] is not None else "loss"
+        return name, (scores[name] or 0.0) * (1 if name == "auroc" else -1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.name, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Binary(LabelKind):
+    name = "binary"
+    trees_objective = "binary"
+
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        from torch.nn import functional
+
+        return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="sum")
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs))
+
+    def score(self, label: np.ndarray, prediction: np.ndarray) -> Scores:
+        of_truth = np.where(label, prediction, 1 - prediction)
+        return _class_scores([(label, prediction)], (prediction >= 0.5) == label, of_truth)
+
+    def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
+        return {"boolean_value": pa.array(label.astype(bool), mask=missing)}
+
+    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+        return {
+            "predicted_boolean_value": pa.array(prediction >= 0.5),
+            "predicted_boolean_probability": pa.array(prediction, pa.float64()),
+        }
+
+    def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
+        return {"positives": int(label.sum()), "distribution": f"{label.sum():,} positive ({label.mean():.1%})"}
+
+    def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
+        return {"true": label} if label.mean() <= 0.5 else {"false": ~label}
+
+
+@dataclass(frozen=True)
+class Multiclass(LabelKind):
+    """A label is an index into `classes`. AUROC and AUPRC are means over the classes, each against the rest."""
+
+    name = "multiclass"
+    trees_objective = "multiclass"
+    classes: tuple[str, ...]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def targets(self, label: np.ndarray) -> np.ndarray:
+        return label.astype(np.int64)
+
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        from torch.nn import functional
+
+        return functional.cross_entropy(outputs, targets, reduction="sum")
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True))
+
+    def score(self, label: np.ndarray, prediction: np.ndarray) -> Scores:
+        each = [(label == number, prediction[:, number]) for number in np.unique(label)]
+        return _class_scores(each, prediction.argmax(axis=1) == label, prediction[np.arange(len(label)), label])
+
+    def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
+        return {"categorical_value": pa.array(self.classes).take(pa.array(label, mask=missing))}
+
+    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+        return {
+            "predicted_categorical_value": pa.array(self.classes).take(prediction.argmax(axis=1)),
+            "predicted_probabilities": pa.FixedSizeListArray.from_arrays(prediction.ravel(), self.outputs),
+        }
+
+    def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
+        counts = dict(zip(self.classes, np.bincount(label, minlength=self.outputs).tolist(), strict=True))
+        largest = sorted(counts, key=lambda name: -counts[name])[:4]
+        shares = ", ".join(f"{counts[name] / len(label):.0%} {name}" for name in largest)
+        subjects = {name: len(np.unique(subject_id[label == at])) for at, name in enumerate(self.classes)}
+        return {"class_subjects": subjects, "distribution": shares + ", ..." * (len(largest) < len(counts))}
+
+    def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.classes[number]: label == number for number in np.unique(label)}
+
+
+@dataclass(frozen=True)
+class Regression(LabelKind):
+    """Learned in units of `spread` around `centre`, with a loss that is the absolute error but for a rounded tip."""
+
+    name = "regression"
+    criterion = "mae"
+    trees_objective = "l1"
+    centre: float = 0.0
+    spread: float = 1.0
+    """The mean absolute error of always predicting the centre, which is train's median."""
+
+    def fitted(self, train_label: np.ndarray) -> Self:
+        centre = float(np.median(train_label))
+        return replace(self, centre=centre, spread=float(abs(train_label - centre).mean()))
+
+    def targets(self, label: np.ndarray) -> np.ndarray:
+        return ((label - self.centre) / self.spread).astype(np.float32)
+
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        from torch.nn import functional
+
+        return functional.smooth_l1_loss(outputs, targets, reduction="sum", beta=_QUADRATIC_WITHIN)
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return self.centre + self.spread * outputs
+
+    def score(self, label: np.ndarray, prediction: np.ndarray) -> Scores:
+        error = abs(prediction - label)
+        scaled, tip = error / self.spread, _QUADRATIC_WITHIN
+        return {
+            "mae": float(error.mean()),
+            "rmse": float(np.square(error).mean() ** 0.5),
+            "r2": float(1 - np.square(error).mean() / label.var()) if np.ptp(label) else None,
+            "loss": float(np.where(scaled < tip, scaled**2 / (2 * tip), scaled - tip / 2).mean()),
+        }
+
+    def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
+        return {"float_value": pa.array(label, pa.float64(), mask=missing)}
+
+    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+        return {"predicted_float_value": pa.array(prediction, pa.float64())}
+
+    def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
+        # Two digits, so that a quartile is no one patient's figure.
+        low, median, high = (float(f"{value:.2g}") for value in np.quantile(label, [0.25, 0.5, 0.75]))
+        return {"quartiles": [low, median, high], "distribution": f"median {median:,g} [{low:,g}, {high:,g}]"}
+
+    def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
+        return {"above its median": label > self.centre}
+
+
+def kind_from_json(content: dict[str, Any]) -> LabelKind:
+    settings = {key: tuple(own) if isinstance(own, list) else own for key, own in content.items() if key != "kind"}
+    kinds: dict[str, Any] = {kind.name: kind for kind in (Binary, Multiclass, Regression)}
+    return kinds[content["kind"]](**settings)
+
+
+def _class_scores(each: list[tuple[np.ndarray, np.ndarray]], is_right: np.ndarray, of_truth: np.ndarray) -> Scores:
+    areas = [_areas(member, probability) for member, probability in each if member.any() and not member.all()]
+    auroc, auprc = np.mean(areas, axis=0).tolist() if areas else (None, None)
+    loss = float(-np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)).mean())
+    return {"auroc": auroc, "auprc": auprc, "accuracy": float(is_right.mean()), "loss": loss}
+
+
+def _areas(member: np.ndarray, probability: np.ndarray) -> tuple[float, float]:
+    # Counts at each distinct threshold, from the highest down.
+    threshold = np.unique(-probability, return_inverse=True)[1]
+    positives, negatives = np.bincount(threshold, member), np.bincount(threshold, ~member)
+    found, alarms = np.cumsum(positives), np.cumsum(positives + negatives)
+    auroc = negatives @ (found - positives / 2) / (positives.sum() * negatives.sum())
+    return auroc, positives @ (found / alarms) / positives.sum()

@@ -1,0 +1,1 @@
+"""Exporting a trial as a bundle, and predicting with one."""

@@ -1,0 +1,73 @@
+"""A bundle's model card. It holds aggregates only."""
+
+import re
+from typing import Any
+
+from cachedsum.choices import ALL
+
+
+def _plain(text: object) -> str:
+    """A user's name for something, which Markdown is to leave as text."""
+    return re.sub(r"([\\`*\[\]<>|#])", r"\\\1", " ".join(str(text).split()))
+
+
+def _inputs(bundle: dict[str, Any]) -> str:
+    trial, summarizer = bundle["trial"], bundle["summarizer"]
+    text = f"the last {bundle['events']:,} events"
+    if not summarizer:
+        return text
+    window = "all earlier events" if trial["S"] == ALL else f"{trial['S']:,} {trial['source']} events"
+    maker = summarizer.get("class") or summarizer.get("model", "").rpartition("/")[2]
+    kind = f"`{summarizer['kind']}`" + (f", by {_plain(maker)}" if maker else "")
+    return f"{text}, and a summary of {window} in {bundle['summary_width']} numbers ({kind})"
+
+
+def model_card(bundle: dict[str, Any], manifest: dict[str, Any], codes: int) -> str:
+    about = manifest["tasks"][bundle["task"]]
+    splits = [
+        f"| {name} | {own['subjects']:,} | {own['labels']:,} | {_plain(own['distribution'])} |"
+        for name, own in about["splits"].items()
+    ]
+    rules = [f"- Excluded: {_plain(pattern)}" for pattern in about["exclude"]]
+    rules += [f"- Delayed by {duration}: {_plain(pattern)}" for pattern, duration in about["delay"].items()]
+    leaks = len(about["audit"]["findings"])
+    lines = [
+        f"# {_plain(bundle['task'])}",
+        "",
+        "**Research software, not a medical device.** It has been tested on one held-out split alone.",
+        "Validate and calibrate it before any use on other patients or hospitals.",
+        *["The data is SYNTHETIC, so this model says nothing about patients."] * manifest["synthetic"],
+        "",
+        f"It predicts a {bundle['label']['kind']} label from {_inputs(bundle)}.",
+        f"It is trial {bundle['trial']['trial_id']} of cachedsum {bundle['versions']['cachedsum']}.",
+        "",
+        "## Use",
+        "",
+        "`cachedsum predict` scores a MEDS data set. In service, `cachedsum summarize` makes the summaries offline, and",
+        "`predictor.py`, which needs only numpy and onnxruntime, predicts from them; its first lines show how.",
+        "",
+        "## Data",
+        "",
+        _plain(", ".join(manifest["dataset"].values()) or "The data set is not named in its dataset.json") + ".",
+        "",
+        "| Split | Subjects | Labels | Outcomes |",
+        "|---|---|---|---|",
+        *splits,
+        "",
+        *rules,
+        f"- The leakage audit had {leaks} findings; the run's report lists them."
+        if leaks
+        else "- The leakage audit found nothing.",
+        "",
+        "## Held-out scores",
+        "",
+        ", ".join(f"{name} {value:.3f}" for name, value in bundle["held_out"].items()) + ".",
+        "These are one seed's. The run's report has intervals and comparisons. No subgroup has been examined.",
+        "",
+        "## Privacy",
+        "",
+        f"The bundle names {codes:,} codes, and no code or text of fewer than {bundle['min_subjects']} train subjects.",
+        "Its weights were fitted to patient data with no formal guarantee, so the data's terms may cover them.",
+        "",
+    ]
+    return "\n".join(lines)

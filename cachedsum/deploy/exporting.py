@@ -1,0 +1,157 @@
+"""Writing one trial of a run as a bundle. docs/deploy.md describes its format."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.data.label_kinds import METRICS, kind_from_json
+from cachedsum.deploy import predictor
+from cachedsum.deploy.card import model_card
+from cachedsum.durations import duration_microseconds
+from cachedsum.errors import InputError
+from cachedsum.inspection import status
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.trials import Trial
+from cachedsum.storage import Location
+from cachedsum.summaries.computed import State
+from cachedsum.summaries.custom import Custom
+
+Row = dict[str, Any]
+
+
+def export(
+    run: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    trial: str | None = None,
+    *,
+    task: str | None = None,
+    min_subjects: int = MIN_SUBJECTS,
+) -> str:
+    """Write a trial as a bundle, and return the bundle's path.
+
+    By default that is the cached or baseline trial that is best on `tuning`. A model that holds a code or text of fewer
+    than `min_subjects` train subjects is refused.
+    """
+    folder, target = RunFolder(Location.parse(run)), Location.parse(destination)
+    rows, manifest = status(run).trials, folder.manifest()
+    if manifest is None:
+        raise InputError(f"{folder.root} has no run.json. Copy the whole run folder.")
+    if target.is_file() or target.files():
+        raise InputError(f"{target} is not empty. Choose a new folder, or delete this one first.")
+    row = _named(rows, trial) if trial else _best(rows, manifest, task)
+    oracle, about = manifest["sweep"]["oracle"], manifest["tasks"][row["task"]]
+    chosen = Trial.of(row | {"max_events": oracle["max_events"] if row["arm"] == "oracle" and row["S"] < 0 else None})
+    outcome = folder.finished(chosen.trial_id) or {}
+    state = (folder.root / outcome["summarizer_file"]).read_arrays() if "summarizer_file" in outcome else {}
+    file = folder.root / "tasks" / about["fingerprint"] / "vocabulary.parquet"
+    vocabulary = pq.read_table(pa.BufferReader(file.read_bytes())).to_pylist()
+    summarizer = _summarizer(manifest, chosen) if outcome.get("reads_summary") else None
+    _check_rarity(manifest, chosen, vocabulary, summarizer, state, min_subjects)
+
+    import safetensors.torch
+
+    from cachedsum.deploy.graph import to_onnx
+
+    stored = folder.trial_file(chosen.trial_id, "weights.safetensors").read_bytes()
+    weights = safetensors.torch.load(stored)
+    bundle = {
+        "format_version": predictor.FORMAT_VERSION,
+        "task": chosen.task,
+        "label": about["label"],
+        "trial": chosen.values(),
+        "events": chosen.events_read,
+        "summarizer": summarizer,
+        "summary_width": len(weights["summary_mean"]) if summarizer else 0,
+        "exclude": about["exclude"],
+        "delay_seconds": {pattern: duration_microseconds(own) / 1e6 for pattern, own in about["delay"].items()},
+        "min_subjects": min_subjects,
+        "held_out": {name: row[name] for name in METRICS if row[name] is not None},
+        "versions": manifest["versions"],
+    }
+    files = {
+        "model.onnx": to_onnx(weights, chosen.model, chosen.integration, chosen.events_read),
+        "weights.safetensors": stored,
+        "predictor.py": Path(predictor.__file__).read_bytes(),
+        "MODEL_CARD.md": model_card(bundle, manifest, len(vocabulary)).encode(),
+    }
+    for name, content in files.items():
+        (target / name).write_bytes(content)
+    (target / "vocabulary.json").write_json(list(map(_entry, vocabulary)))
+    if summarizer:
+        (target / "summarizer.npz").write_arrays(state)
+    (target / "bundle.json").write_json(bundle)  # last, as it marks the bundle as whole
+    return str(target)
+
+
+def _named(rows: list[Row], trial: str) -> Row:
+    row = next((row for row in rows if row["trial_id"] == trial), None)
+    if row is None or row["status"] != "done":
+        raise InputError(f"--trial: the run has no finished trial {trial}. Take a trial_id from its results.parquet.")
+    if row["stage"] == "search" or row["arm"] not in ("cached", "baseline", "oracle"):
+        raise InputError(f"--trial: {trial} is a control or a search's own trial. Choose one that can be served.")
+    return row
+
+
+def _best(rows: list[Row], manifest: dict[str, Any], task: str | None) -> Row:
+    tasks = list(manifest["tasks"])
+    if task not in tasks and (task or len(tasks) > 1):
+        raise InputError(f"--task: give one of the run's tasks: {', '.join(tasks)}.")
+    task = task or tasks[0]
+    kind = kind_from_json(manifest["tasks"][task]["label"])
+    rows = [row for row in rows if (row["task"], row["status"]) == (task, "done") and row["stage"] != "search"]
+    if not (rows := [row for row in rows if row["arm"] in ("cached", "baseline")]):
+        raise InputError(f"The run has no finished cached or baseline trial of {task}. Run the sweep to its end.")
+    return max(
+        rows, key=lambda row: kind.stopping_score({own: row[f"tuning_{own}"] for own in (kind.criterion, "loss")})[1]
+    )
+
+
+def _summarizer(manifest: dict[str, Any], trial: Trial) -> dict[str, Any]:
+    entry, settings = manifest["summarizers"][trial.summarizer], manifest["sweep"]["summarizers"][trial.summarizer]
+    described = {key: entry[key] for key in ("kind", "values", "model", "revision", "precision", "key") if key in entry}
+    return described | ({key: settings[key] for key in ("class", "options")} if settings["class"] else {})
+
+
+def _entry(row: Row) -> Row:
+    centre = None if math.isnan(row["value_centre"]) else row["value_centre"]
+    return {key: row[key] for key in ("code", "token", "description")} | {
+        "centre": centre,
+        "spread": row["value_spread"],
+    }
+
+
+def _check_rarity(
+    manifest: dict[str, Any], trial: Trial, vocabulary: list[Row], summarizer: Row | None, state: State, fewest: int
+) -> None:
+    trained_with = manifest["sweep"]["min_subjects"]
+    rare_codes = sum(row["train_subjects"] < fewest for row in vocabulary)
+    if rare_codes or (trained_with < fewest and summarizer and summarizer["values"] and len(state["texts"])):
+        raise InputError(
+            f"The model knows codes or texts of fewer than {fewest} train subjects, which could identify them. Train "
+            f"it with `min_subjects: {fewest}`, or pass --min-subjects {trained_with} if the bundle stays here."
+        )
+    if any(
+        count < fewest for count in manifest["tasks"][trial.task]["splits"]["train"].get("class_subjects", {}).values()
+    ):
+        raise InputError(
+            f"A class of the label has fewer than {fewest} train subjects. Merge it, or lower --min-subjects."
+        )
+    if summarizer and "class" in summarizer:
+        settings = manifest["sweep"]["summarizers"][trial.summarizer]
+        custom = Custom.find("The run's summarizer", settings["class"], settings["folder"], settings["options"])
+        if "attributes" not in state:
+            raise InputError(
+                f"{custom.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "
+                "dictionaries with text keys and NumPy arrays on `self`."
+            )
+        common = {row[key] for row in vocabulary for key in ("code", "description")}
+        if fewest > 1 and custom.fitted_texts(state) - common:
+            raise InputError(
+                f"{custom.about} keeps text from the data other than codes of at least {fewest} train subjects. "
+                "Let its `fit` drop that, or pass --min-subjects 1 if the bundle stays with the data."
+            )

@@ -1,0 +1,255 @@
+"""Applying a bundle to a MEDS data set: the offline step that makes summaries, and the online step after it."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.config import Task
+from cachedsum.data import writer
+from cachedsum.data.cohort import Cohort, TaskData
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.label_kinds import kind_from_json
+from cachedsum.data.labels import LabelFormat, Labels, read_labels
+from cachedsum.data.meds import Dataset
+from cachedsum.data.splits import NO_SPLITS, SPLITS, find_splits
+from cachedsum.data.tables import STATIC
+from cachedsum.data.windows import Window
+from cachedsum.deploy.predictor import FORMAT_VERSION, Predictor
+from cachedsum.driver import Driver
+from cachedsum.errors import InputError
+from cachedsum.progress import Reporter
+from cachedsum.runs.folder import predictions_table
+from cachedsum.runs.study import Study, computed_summarizer
+from cachedsum.runs.workload import Encoding
+from cachedsum.storage import Location
+from cachedsum.summaries import summarizers
+from cachedsum.summaries.cache import SummaryCache
+from cachedsum.summaries.language_model import LanguageModel
+from cachedsum.summaries.values import with_values
+from cachedsum.sweep_file import load_sweep
+
+PathLike = str | os.PathLike[str]
+
+_FILES = ("bundle.json", "vocabulary.json", "model.onnx")
+_NAME = "bundle"
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The label rows that were asked for, a repeated one as often as it was given."""
+
+    data: TaskData
+    lacks_outcome: np.ndarray
+    summaries: list[np.ndarray | None]
+    previous_time: np.ndarray
+    """Of the event before the tail, from which the tail's first gap is measured."""
+
+
+def predict(
+    bundle: PathLike,
+    data: PathLike,
+    labels: PathLike,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    descriptions: Sequence[PathLike] = (),
+    quiet: bool = False,
+) -> int:
+    """Write a prediction for every label row, or for those of one `split`. Returns how many there are."""
+    target = _checked_output(out, data, labels)
+    with _local_copy(Location.parse(bundle)) as folder:
+        predictor = Predictor(folder)
+    rows = _offline(Location.parse(bundle), data, labels, split, descriptions, Reporter(quiet))
+    cohort, raw, outputs = rows.data.cohort, rows.data.raw, []
+    codes, starts = np.array(cohort.codes, object), cohort.end - np.minimum(cohort.length, predictor.about["events"])
+    previous_times = rows.previous_time.view("datetime64[us]").tolist()
+    for tail, summary, previous in zip(map(slice, starts, cohort.end), rows.summaries, previous_times, strict=True):
+        columns = (
+            raw.time[tail].view("datetime64[us]").tolist(),
+            codes[rows.data.events.code[tail]],
+            raw.value[tail].tolist(),
+        )
+        outputs.append(
+            predictor.outputs({"summary": summary, "previous_time": previous}, list(zip(*columns, strict=True)))
+        )
+    prediction = cohort.kind.predict(np.array(outputs) if cohort.kind.outputs > 1 else np.concatenate(outputs))
+    target.write_table(predictions_table(cohort, np.arange(len(outputs)), prediction, rows.lacks_outcome))
+    return len(outputs)
+
+
+def summarize(
+    bundle: PathLike,
+    data: PathLike,
+    labels: PathLike,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    descriptions: Sequence[PathLike] = (),
+    quiet: bool = False,
+) -> int:
+    """The offline step alone: write each label row's `summary` and `previous_time`. Returns how many there are."""
+    target = _checked_output(out, data, labels)
+    rows = _offline(Location.parse(bundle), data, labels, split, descriptions, Reporter(quiet))
+    columns = {
+        "subject_id": rows.data.cohort.subject_id,
+        "prediction_time": writer.timestamps(rows.data.cohort.prediction_time),
+        "summary": pa.array(rows.summaries, pa.list_(pa.float32())),
+        "previous_time": writer.timestamps(rows.previous_time),
+    }
+    target.write_table(pa.table(columns))
+    return len(rows.summaries)
+
+
+def _checked_output(out: PathLike, data: PathLike, labels: PathLike) -> Location:
+    target = Location.parse(out)
+    inputs = Location.parse(labels), Location.parse(data) / "data", Location.parse(data) / "metadata"
+    if any(f"{target.path}/".startswith(f"{own.path}/") for own in inputs):
+        raise InputError(
+            f"--out: {target} is among the labels or the data, which it would spoil. Choose another place."
+        )
+    if target.name.lower().rpartition(".")[2] not in ("parquet", "pq") or (target.exists() and not target.is_file()):
+        raise InputError(f"--out: {target} should be a file whose name ends in .parquet.")
+    return target
+
+
+def _about(bundle: Location) -> dict[str, Any]:
+    if missing := [name for name in _FILES if not (bundle / name).is_file()]:
+        raise InputError(
+            f"{bundle} is not a whole bundle: it has no {missing[0]}. Give the DEST of `cachedsum export`."
+        )
+    about = (bundle / "bundle.json").read_json()
+    if about["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{bundle} has format {about['format_version']}; this release reads {FORMAT_VERSION}. Upgrade cachedsum."
+        )
+    return about
+
+
+@contextmanager
+def _local_copy(bundle: Location) -> Iterator[str]:
+    _about(bundle)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in _FILES:
+            (Location(folder) / name).write_bytes((bundle / name).read_bytes())
+        yield folder
+
+
+def _study(
+    about: dict[str, Any], data: PathLike, labels: PathLike, split: str | None, glossary: Sequence[PathLike], cache: str
+) -> Study:
+    """A sweep of the bundle's one cell, so that histories are cut exactly as they were for training."""
+    if split and split not in SPLITS:
+        raise InputError(f"--split should be one of {', '.join(SPLITS)}.")
+    summarizer, trial = about["summarizer"] or {}, about["trial"]
+    settings = {key: summarizer[key] for key in ("kind", "values", "model", "class", "options") if key in summarizer}
+    content = {"name": _NAME, "data": data, "tasks": {_NAME: labels}, "exclude": about["exclude"]}
+    content["delay"] = {pattern: f"{seconds:f}s" for pattern, seconds in about["delay_seconds"].items()}
+    content["summarizers"] = {_NAME: settings} if summarizer else {}
+    content["grid"] = {"N": about["events"]} | ({"S": trial["S"], "source": trial["source"]} if summarizer else {})
+    sweep, dataset = load_sweep(content), Dataset.open(Location.parse(data))
+    form = LabelFormat(subjects=dataset.subject_map())
+    rows = read_labels("--labels", Location.parse(labels), form, kind_from_json(about["label"]))
+    computed = {name: computed_summarizer(name, own) for name, own in sweep.summarizers.items() if not own.model}
+    if "class" in summarizer and computed[_NAME].key != summarizer["key"]:
+        raise InputError(
+            f"The code of {summarizer['class']} is not what the model was trained with. Restore that version."
+        )
+    splits = find_splits(dataset, None) if split else NO_SPLITS
+    described = Glossary.load(dataset, list(map(Location.parse, glossary)))
+    return Study(
+        sweep,
+        dataset,
+        Location(cache),
+        splits,
+        {_NAME: Task(labels=str(labels))},
+        {_NAME: rows},
+        described,
+        {},
+        computed,
+    )
+
+
+def _offline(
+    bundle: Location,
+    root: PathLike,
+    labels: PathLike,
+    split: str | None,
+    glossary: Sequence[PathLike],
+    reporter: Reporter,
+) -> _Rows:
+    about = _about(bundle)
+    with tempfile.TemporaryDirectory() as cache:
+        study = _study(about, root, labels, split, glossary, cache)
+        with Driver(study, reporter, "local") as driver:
+            driver.prepare()
+            task = study.tasks[_NAME]
+            cohort = task.load_cohort(for_training=False)
+            vocabulary = {entry["code"]: entry for entry in (bundle / "vocabulary.json").read_json()}
+            cohort = _with_scaling(cohort, vocabulary, reporter)
+            texts = study.glossary.describe(cohort.codes).texts
+            texts = [
+                vocabulary[code]["description"] if code in vocabulary else own
+                for code, own in zip(cohort.codes, texts, strict=True)
+            ]
+            data = task.load_data(cohort, texts, raw=True)
+            cohort, lacks_outcome = _asked_for(cohort, task.labels, split, reporter)
+            data = replace(data, cohort=cohort)
+            summaries = _summaries(bundle, about, data, driver)
+    has_earlier = cohort.length > about["events"]
+    previous = np.where(has_earlier, data.raw.time[np.where(has_earlier, cohort.end - about["events"] - 1, 0)], STATIC)
+    vectors = [
+        own if is_there and about["summarizer"] else None for own, is_there in zip(summaries, has_earlier, strict=True)
+    ]
+    return _Rows(data, lacks_outcome, vectors, previous)
+
+
+def _with_scaling(cohort: Cohort, vocabulary: dict[str, dict[str, Any]], reporter: Reporter) -> Cohort:
+    entries = [vocabulary.get(code, {}) for code in cohort.codes]
+    known = cohort.event_counts[[bool(entry) for entry in entries]].sum() / cohort.event_counts.sum()
+    if not known:
+        raise InputError(
+            "The model knows none of this data's codes. Map them to those in the bundle's vocabulary.json."
+        )
+    reporter.note(f"The model knows the codes of {known:.1%} of the events.")
+    centre = np.array([entry.get("centre") for entry in entries], np.float32)
+    return replace(cohort, centre=centre, spread=np.array([entry.get("spread", 1) for entry in entries], np.float32))
+
+
+def _asked_for(cohort: Cohort, labels: Labels, split: str | None, reporter: Reporter) -> tuple[Cohort, np.ndarray]:
+    """A row for each label row, or each of the split's, and which of them have no outcome yet."""
+    at = np.full(len(labels.value), -1)
+    is_prepared = np.isin(labels.subject_id, cohort.subject_id)
+    at[is_prepared] = np.arange(len(cohort.label))
+    wanted = np.flatnonzero(is_prepared & (cohort.split[at] == SPLITS.index(split))) if split else np.arange(len(at))
+    if not len(wanted):
+        raise InputError(f"--split: none of the label rows is in {split}. Choose another, or leave the option out.")
+    wanted = np.repeat(wanted, labels.copies[wanted])
+    cohort = cohort.take(at[wanted])
+    length = np.where(is_prepared[wanted], cohort.length, 0)
+    if empty := np.count_nonzero(length == 0):
+        reporter.note(
+            f"{empty:,} label rows have no events up to their time, and get the prediction for an empty history."
+        )
+    cohort = replace(cohort, subject_id=labels.subject_id[wanted], prediction_time=labels.prediction_time[wanted])
+    return replace(cohort, label=labels.value[wanted], length=length), ~labels.has_outcome[wanted]
+
+
+def _summaries(bundle: Location, about: dict[str, Any], data: TaskData, driver: Driver) -> np.ndarray:
+    if not (summarizer := about["summarizer"]):
+        return np.zeros(len(data.cohort.label))
+    window = Window(about["events"], about["trial"]["S"], about["trial"]["source"])
+    state = (bundle / "summarizer.npz").read_arrays()
+    if _NAME in driver.study.computed:
+        return driver.study.computed[_NAME].apply(state, data, window)
+    model = LanguageModel(summarizer["model"], summarizer["revision"], summarizer["precision"])
+    data, kind = with_values(data, state), summarizer["kind"]
+    encoding = Encoding(
+        SummaryCache(driver.study.cache, model), {_NAME: summarizers.needed_passages(kind, data, [window])}
+    )
+    return summarizers.summarize(kind, data, window, driver.encode("summaries", encoding, lambda cost: None))[0]

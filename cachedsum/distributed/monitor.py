@@ -1,0 +1,78 @@
+"""The driver's side of running trials: it passes outcomes on, shows progress and stops a sweep that has stalled."""
+
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+
+from cachedsum.distributed import stages
+from cachedsum.distributed.hardware import Hardware
+from cachedsum.errors import CachedsumError
+from cachedsum.progress import Stage
+from cachedsum.runs.folder import OUTCOME, Outcome
+from cachedsum.runs.ledger import Ledger
+
+_NOTICING_SECONDS = 45
+
+
+def _last_error(trial: TuneTrial) -> BaseException | None:
+    """From the file that this process has just written. Tune's own accessor reads the run folder, which lags."""
+    file = trial.pickled_error_file
+    return pickle.loads(Path(file).read_bytes()) if file else None
+
+
+class Monitor(tune.Callback):
+    def __init__(self, stage: Stage, work: dict[str, float], hardware: Hardware, ledger: Ledger) -> None:
+        self._stage, self._work, self._work_left, self._hardware = stage, work, dict(work), hardware
+        self._ledger, self._stop_because = ledger, ""
+        self._last_advance = time.monotonic()
+        self._same_loss_until: dict[str, float] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks into the run folder, and never needs this one back
+
+    def on_trial_result(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **_: Any) -> None:
+        self._last_advance, trial_id = time.monotonic(), trial.config["trial_id"]
+        if "stop_run" in result:
+            self._stop_because = result["stop_run"]
+        elif "status" in result:
+            self.finish(trial_id, {key: result[key] for key in OUTCOME.names if key in result})
+        elif trial_id in self._work_left and result["new_epochs"]:
+            work = self._work[trial_id] * len(result["new_epochs"]) / trial.config["max_epochs"]
+            self._stage.advance(0, work := min(work, self._work_left[trial_id]))
+            self._work_left[trial_id] -= work
+
+    def on_trial_recover(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
+        """Until Ray has noticed that a node is dead, Tune sends the trial back there. That is one loss, not many."""
+        if not isinstance(_last_error(trial), ray.exceptions.RayActorError):
+            return
+        if time.monotonic() < self._same_loss_until.get(trial.trial_id, 0):
+            trial.run_metadata.num_failures = max(trial.num_failures - 1, 0)
+        else:
+            self._same_loss_until[trial.trial_id] = time.monotonic() + _NOTICING_SECONDS
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
+        error = _last_error(trial)
+        if isinstance(error, ray.exceptions.RayTaskError):
+            message = f"{type(error.cause).__name__}: {error.cause!s:.300} (traceback: tune/*/{trial}_*/error.txt)"
+        else:
+            message = stages.lost_worker(error)
+        self.finish(trial.config["trial_id"], {"status": "failed", "error": message})
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **_: Any) -> None:
+        if self._stop_because:  # raised here, where Tune does not take it for one trial's error
+            raise CachedsumError(self._stop_because)
+        self._ledger.save_now_and_then()
+        self._stage.advance()
+        if time.monotonic() - self._last_advance > self._hardware.wanted.stall_minutes * 60:
+            raise self._hardware.stalled("Training")
+
+    def finish(self, trial_id: str, outcome: Outcome) -> None:
+        """Only a trial's first outcome counts."""
+        if trial_id in self._work_left:
+            self._ledger.add_outcome(trial_id, outcome)
+            self._stage.advance(1, self._work_left.pop(trial_id))

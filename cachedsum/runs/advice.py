@@ -1,0 +1,41 @@
+"""Grid cells that a task's histories are too short for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cachedsum.choices import ALL
+from cachedsum.config import Sweep
+from cachedsum.data.cohort import Cohort
+
+FEW = 0.05
+"""A cell is pointless if it differs from a cheaper one in a smaller share of the train rows than this."""
+
+
+def pointless_cells(task: str, cohort: Cohort, sweep: Sweep) -> list[dict[str, Any]]:
+    """Each has its `task`, `N`, `S` and `source` (None for all values), and the reason as `text`."""
+    return list({cell["text"]: cell for cell in _pointless(task, cohort, sweep)}.values())
+
+
+def _pointless(task: str, cohort: Cohort, sweep: Sweep) -> Iterator[dict[str, Any]]:
+    def finding(events: int, consequence: str, n: int, s: int | None = None, source: str | None = None) -> Any:
+        cell = f"N={n}" + (f", S={'all' if s == ALL else s}" if s else "") + (f", {source}" if source else "")
+        share = cohort.share_longer_than(events)
+        text = f"{cell}: {share:.1%} of the histories exceed {events:,} events, so {consequence}."
+        return {"task": task, "N": n, "S": s, "source": source, "text": text}
+
+    cached, tails = sweep.cached_cells(), sorted(sweep.tails)
+    for shorter, n in zip([None, *tails], tails, strict=False):
+        if shorter and cohort.share_longer_than(shorter) < FEW:
+            yield finding(shorter, f"the model reads what it reads at N={shorter}", n)
+        elif cohort.share_longer_than(n) < FEW and (cached or sweep.oracle):
+            yield finding(n, "there is nothing to summarise, and an oracle reads no more", n)
+        else:
+            for summarizer in sweep.summarizers:
+                own = [cell for cell in cached if (cell["summarizer"], cell["N"]) == (summarizer, n)]
+                sizes = sorted({cell["S"] for cell in own}, key=lambda size: (size == ALL, size))
+                has_both_ends = len({cell["source"] for cell in own}) > 1
+                for smaller, s in zip([None, *sizes], sizes, strict=False):
+                    if smaller and cohort.share_longer_than(n + smaller) < FEW:
+                        yield finding(n + smaller, f"the summary is that of S={smaller}", n, s)
+                    elif has_both_ends and s != ALL and cohort.share_longer_than(n + s) < FEW:
+                        yield finding(n + s, "the summary is the recent one", n, s, "distant")

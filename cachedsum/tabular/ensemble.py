@@ -1,0 +1,141 @@
+"""Boosted trees and linear models, each fitted once per fold of the train subjects.
+
+A train row is scored only by the models that never saw its subject. Any other row gets the mean of all folds' models.
+Rounds, penalties and settings are chosen by the loss out of fold, so `tuning` and `held_out` play no part.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cachedsum.data.cohort import Cohort
+from cachedsum.data.excerpt import pack_texts, unpack_texts
+from cachedsum.data.label_kinds import LabelKind
+from cachedsum.data.splits import TRAIN
+from cachedsum.tabular import linear
+
+FOLDS = 5
+_MOST_ROUNDS, _PATIENCE = 3_000, 60
+_LIMIT = 5.0
+_TREES = {
+    "learning_rate": 0.03,
+    "num_leaves": 15,
+    "min_data_in_leaf": 20,
+    "feature_fraction": 0.15,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 10.0,
+    "max_bin": 63,
+    "feature_pre_filter": False,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+State = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The train rows that a model learns from."""
+
+    kind: LabelKind
+    rows: np.ndarray
+    targets: np.ndarray
+    fold: np.ndarray
+    seed: int
+    on_step: Callable[[], None]
+
+    @classmethod
+    def of(cls, cohort: Cohort, usable: np.ndarray, seed: int, on_step: Callable[[], None] = lambda: None) -> "Problem":
+        """Folds are not stratified, so that a subject's fold owes nothing to its label."""
+        rows = np.flatnonzero(usable & (cohort.split == TRAIN))
+        subjects, subject = np.unique(cohort.subject_id[rows], return_inverse=True)
+        fold = np.random.default_rng(seed).permutation(len(subjects))[subject] % FOLDS
+        return cls(cohort.kind, rows, cohort.kind.targets(cohort.label[rows]), fold, seed, on_step)
+
+    @property
+    def is_too_small(self) -> bool:
+        return len(np.unique(self.fold)) < 2
+
+    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(np.flatnonzero(self.fold != own), np.flatnonzero(self.fold == own)) for own in np.unique(self.fold)]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    state: State
+    out_of_fold: np.ndarray
+    """[train rows, outputs]"""
+    loss: float
+
+    def outputs(self, table: np.ndarray, problem: Problem) -> np.ndarray:
+        """[rows, outputs]"""
+        outputs = np.empty((len(table), problem.kind.outputs))
+        others = np.setdiff1d(np.arange(len(table)), problem.rows)
+        outputs[problem.rows], outputs[others] = self.out_of_fold, apply(self.state, table[others])
+        return outputs
+
+
+def apply(state: State, table: np.ndarray) -> np.ndarray:
+    """[rows, outputs] for rows that the model was not fitted on."""
+    if "weights" in state:
+        return linear.outputs_of(state["weights"], _standardised(table, state))
+    import lightgbm
+
+    boosters = [lightgbm.Booster(model_str=text) for text in unpack_texts(state["trees"])]
+    outputs = np.mean([own.predict(table, raw_score=True, num_threads=1) for own in boosters], axis=0)
+    return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
+
+
+def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str, Any]]) -> Fitted:
+    """With the best of these settings. `table` may hold NaN."""
+    import lightgbm
+
+    kind, own, splits, fits = problem.kind, table[problem.rows], problem.splits(), []
+    common = _TREES | {"objective": kind.trees_objective, "num_class": kind.outputs, "seed": problem.seed % 2**31}
+    dataset = lightgbm.Dataset(own, problem.targets, params=common, free_raw_data=False)
+    for settings in candidates:
+        callbacks: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: problem.on_step()]
+        folds: Any = lightgbm.cv(
+            common | settings, dataset, _MOST_ROUNDS, splits, callbacks=callbacks, return_cvbooster=True
+        )["cvbooster"]
+        out_of_fold, rounds = np.empty((len(own), kind.outputs)), folds.best_iteration
+        for booster, (_, left_out) in zip(folds.boosters, splits, strict=True):
+            scores = booster.predict(own[left_out], num_iteration=rounds, raw_score=True, num_threads=1)
+            out_of_fold[left_out] = scores.reshape(len(left_out), -1)
+        state = {"trees": pack_texts([booster.model_to_string(rounds) for booster in folds.boosters])}
+        fits.append(Fitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))
+    return min(fits, key=lambda fitted: fitted.loss)
+
+
+def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> Fitted:
+    """With the best ridge penalty. `table` holds no NaN.
+
+    `two_sided` gives each column one slope above its mean and one below, since both ends of a vital sign can be bad.
+    """
+    kind, own, splits = problem.kind, table[problem.rows], problem.splits()
+    scaling = {"mean": own.mean(axis=0, dtype=np.float64), "spread": own.std(axis=0, dtype=np.float64)}
+    scaling["spread"][scaling["spread"] < 1e-6] = 1
+    scaling["two_sided"] = np.array(two_sided)
+    own, best = _standardised(own, scaling), None
+    paths = [linear.ridge_path(own[kept], problem.targets[kept], kind) for kept, _ in splits]
+    for weights in zip(*paths, strict=True):
+        problem.on_step()
+        out_of_fold = np.empty((len(own), kind.outputs))
+        for fitted, (_, left_out) in zip(weights, splits, strict=True):
+            out_of_fold[left_out] = linear.outputs_of(fitted, own[left_out])
+        loss = linear.mean_loss(kind, out_of_fold, problem.targets)
+        if best and loss > best.loss:
+            break
+        best = Fitted(scaling | {"weights": np.mean(weights, axis=0)}, out_of_fold, loss)
+    assert best
+    return best
+
+
+def _standardised(table: np.ndarray, scaling: State) -> np.ndarray:
+    scaled = ((table - np.float32(scaling["mean"])) / np.float32(scaling["spread"])).clip(-_LIMIT, _LIMIT)
+    return np.hstack([scaled.clip(min=0), scaled.clip(max=0)]) * np.float32(2**0.5) if scaling["two_sided"] else scaled

@@ -1,0 +1,43 @@
+"""Linear models with a ridge penalty and the loss of the label's kind: logistic, multinomial or median regression."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from cachedsum.data.label_kinds import LabelKind
+
+PENALTIES = (3_000.0, 1_000.0, 300.0, 100.0, 30.0, 10.0, 3.0)
+"""On half the weights' squared length, against the loss summed over the rows. Strongest first."""
+
+_ITERATIONS = 100
+
+
+def ridge_path(
+    table: np.ndarray, targets: np.ndarray, kind: LabelKind, penalties: tuple[float, ...] = PENALTIES
+) -> Iterator[np.ndarray]:
+    """For each penalty, [1 + columns, outputs]: the intercept, then the weights. Columns should be standardised."""
+    rows, truth = torch.tensor(table), torch.tensor(targets)
+    fitted = torch.zeros(1 + table.shape[1], kind.outputs, requires_grad=True)
+
+    def objective() -> torch.Tensor:
+        fitted.grad = None
+        outputs = torch.addmm(fitted[0], rows, fitted[1:]).squeeze(1)
+        value = (kind.loss(outputs, truth) + penalty / 2 * fitted[1:].square().sum()) / len(rows)
+        value.backward()
+        return value.detach()
+
+    for penalty in penalties:  # noqa: B007 (each starts from the one before)
+        options = {"max_iter": _ITERATIONS, "history_size": 10, "tolerance_grad": 1e-4, "tolerance_change": 1e-7}
+        torch.optim.LBFGS([fitted], line_search_fn="strong_wolfe", **options).step(objective)  # type: ignore[arg-type]
+        yield fitted.detach().numpy().copy()
+
+
+def outputs_of(fitted: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """[rows, outputs]"""
+    return fitted[0] + table.astype(np.float64) @ fitted[1:]
+
+
+def mean_loss(kind: LabelKind, outputs: np.ndarray, targets: np.ndarray) -> float:
+    truth = torch.tensor(targets)
+    return kind.loss(torch.tensor(outputs, dtype=torch.float32).squeeze(1), truth).item() / len(targets)

@@ -1,0 +1,171 @@
+"""Every kind of summarizer and label, from a sweep with its controls to an exported model."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import analysis
+import cachedsum
+from cachedsum.deploy.predictor import Predictor
+from tests.helpers import SMALL_BERT, cachedsum_cli, examples, small_sweep
+
+RARE = "NOTE//one patient's own words"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, one_ray):
+    home = tmp_path_factory.mktemp("deploy")
+    (home / "my_summaries.py").write_text(examples("docs/summarizers.md", "python")[0])
+    summarizers = yaml.safe_load(examples("docs/summarizers.md", "yaml")[0])["summarizers"] | {
+        "learned": {"kind": "learned", "S": "all", "integration": "direct"},
+        "stats": {"kind": "stats", "integration": "token"},
+        "values": {"kind": "pooled", "model": SMALL_BERT, "values": True},
+    }
+    tasks = {"outcome": "meds/labels/deterioration", "level": "level.csv", "amount": "amount.csv"}
+    rules = {"exclude": "LAB//sodium", "delay": {"LAB//glucose": "2h"}}
+    small_sweep(
+        home, summarizers=summarizers, tasks=tasks, grid={"N": 4, "S": 24, "seed": 0}, oracle={"S": "all"}, **rules
+    )
+
+    events = pd.read_parquet(home / "meds/data/0.parquet")
+    events.loc[events.index[events.subject_id.diff(-2) != 0][::100], "code"] = RARE
+    is_finding = events.code.str.startswith("FINDING")
+    events["text_value"] = np.where(
+        is_finding, np.where(events.index % 50, "confirmed", "seen by " + events.subject_id.astype(str)), None
+    )
+    events.to_parquet(home / "meds/data/0.parquet")
+    rows = pd.read_parquet(home / "meds/labels/deterioration").drop(columns="boolean_value")
+    grave = events.code.isin(["FINDING//shock", "FINDING//intubation"]).groupby(events.subject_id).sum().to_numpy()
+    rows.assign(label=np.array(["none", "one", "more", "more"])[grave]).to_csv(home / "level.csv", index=False)
+    rows.assign(label=100 + 20 * grave + np.random.default_rng(0).normal(size=400)).to_csv(
+        home / "amount.csv", index=False
+    )
+
+    controls = {"shuffled": True, "no_tail": True, "stale": 30, "logistic": True, "trees": True}
+    changes = {"controls": controls, "training.max_epochs": 3}
+    assert cachedsum.run(home / "sweep.yaml", home / "run", changes, quiet=True).status.complete
+    return home
+
+
+@pytest.fixture(scope="module")
+def run(home):
+    return analysis.load(home / "run")
+
+
+@pytest.mark.parametrize("task", ["outcome", "level", "amount"])
+def test_a_learned_summary_helps_and_its_controls_say_why(run, task):
+    findings, sign = analysis.Findings(run, task), run.measure(task).sign
+    gain = findings.gain.set_index("summarizer").loc["learned"]
+    assert gain.estimate * sign > 0.1 and gain.verdict == "better"
+    controls = findings.controls.query("summarizer == 'learned'").set_index("comparison")
+    assert len(controls) == 6 and controls.verdict["Shuffled summary against the baseline"] != "better"
+    for spoilt in ("another subject's summary", "a summary that is 30 events stale"):  # the findings are 7 to 24 back
+        assert controls.estimate[f"Summary against {spoilt}"] * sign > 0.1
+    assert abs(controls.estimate["Summary against boosted trees on the whole history"]) < abs(gain.estimate) / 2
+
+
+def test_the_report_has_the_controls_the_budgets_and_the_dimensions_names(home, run):
+    page = (home / "run/report/index.html").read_text()
+    assert all(
+        text in page for text in ("boosted trees on the whole history", "Memory up to", "Latency up to", "S=all")
+    )
+    assert RARE[:9] not in page
+    names = [
+        name for file in home.glob("run/summarizers/*.json") for name in json.loads(file.read_text())["dimensions"]
+    ]
+    assert {"FINDING//shock: count", "VITAL//heart_rate: mean in 6 hours", "GENDER//F: count"} <= set(names)
+    costs = run.select(task="outcome", arm=["baseline", "oracle"]).set_index("arm").inference_kb
+    assert costs.oracle > 2 * costs.baseline > 0
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [
+        {"task": "outcome", "arm": "cached", "summarizer": "learned"},
+        {"task": "level", "arm": "cached", "summarizer": "stats"},
+        {"task": "amount", "arm": "cached", "summarizer": "values"},
+        {"task": "outcome", "arm": "cached", "summarizer": "counts"},
+        {"task": "outcome", "arm": "oracle"},
+    ],
+)
+def test_exported_predictions_equal_the_trials(home, run, tmp_path, monkeypatch, selection):
+    monkeypatch.chdir(home)  # where the user's class is
+    [trial], labels = run.select(**selection).trial_id, run.manifest["sweep"]["tasks"][selection["task"]]["labels"]
+    bundle = Path(cachedsum.export(home / "run", tmp_path / "bundle", trial))
+    cachedsum.predict(bundle, home / "meds", labels, tmp_path / "out.parquet", split="held_out", quiet=True)
+    expected, actual = run.predictions(trial), pd.read_parquet(tmp_path / "out.parquet")
+    assert actual.dtypes.equals(expected.dtypes) and actual.iloc[:, :3].equals(expected.iloc[:, :3])
+    assert np.stack(actual.iloc[:, -1]) == pytest.approx(np.stack(expected.iloc[:, -1]), abs=1e-5, rel=1e-6)
+    for file in bundle.iterdir():
+        assert not any(text.encode() in file.read_bytes() for text in (RARE[:9], "seen by", "/cachedsum/"))
+
+
+@pytest.fixture(scope="module")
+def bundle(home):
+    return Path(cachedsum.export(home / "run", home / "bundle", task="outcome"))
+
+
+def test_the_online_predictor_stands_alone(home, run, bundle):
+    """Runs the manual's example, on raw events from before and after the prediction time."""
+    best = run.select(task="outcome", arm=["cached", "baseline"]).nlargest(1, "tuning_auroc").trial_id.item()
+    expected = run.predictions(best)
+    expected.iloc[:, :2].to_parquet(home / "rows.parquet")
+    cachedsum.summarize(bundle, home / "meds", home / "rows.parquet", home / "summaries.parquet", quiet=True)
+    events, predictor = pd.read_parquet(home / "meds/data/0.parquet").groupby("subject_id"), Predictor(bundle)
+    for summary, truth in zip(
+        pd.read_parquet(home / "summaries.parquet").to_dict("records"), expected.iloc[:, -1], strict=True
+    ):
+        own = events.get_group(summary["subject_id"])[["time", "code", "numeric_value"]].to_numpy().tolist()
+        assert predictor.predict(summary, own, summary["prediction_time"]) == pytest.approx(truth, abs=1e-5)
+    with pytest.raises(ValueError, match="needs the prediction_time"):
+        predictor.predict(summary, own)
+
+    script = "import sys; sys.modules.update(dict.fromkeys(['torch', 'ray', 'cachedsum', 'pyarrow', 'lightgbm']))\n"
+    script += f"summary = {{'summary': {summary['summary'].tolist()}, 'previous_time': None}}\n"
+    script += "from datetime import datetime\n"
+    script += "events = [(datetime(2100, 1, 1), 'VITAL//heart_rate', 80)] * 4; now = datetime(2100, 1, 2)\n"
+    script += examples("docs/deploy.md", "python")[0] + "print(risk)"
+    assert 0 < float(subprocess.check_output([sys.executable, "-c", script], cwd=bundle)) < 1
+
+
+def test_every_row_gets_a_prediction_with_or_without_an_outcome(home, bundle, tmp_path):
+    rows = ["1,2100-01-02,yes", "1,2100-01-02,yes", "2,2100-01-01 00:00,", "3,1900-01-01,no", "9999,2100-01-02,"]
+    (tmp_path / "rows.csv").write_text("\n".join(["subject_id,prediction_time,label", *rows]))
+    assert cachedsum.predict(bundle, home / "meds", tmp_path / "rows.csv", tmp_path / "out.parquet", quiet=True) == 5
+    out = pd.read_parquet(tmp_path / "out.parquet")
+    assert out.boolean_value.tolist() == [True, True, None, False, None]
+    assert out.predicted_boolean_probability.between(0, 1).all() and out.subject_id.tolist() == [1, 1, 2, 3, 9999]
+    with pytest.raises(cachedsum.InputError, match="which it would spoil"):
+        cachedsum.predict(bundle, home / "meds", home / "meds/labels", home / "meds/labels/out.parquet")
+
+
+def test_what_cannot_be_exported_is_refused(home, run, bundle, tmp_path):
+    control = run.select(arm="shuffled").trial_id.iloc[0]
+    for options, message in [
+        ({}, "--task: give one of the run's tasks"),
+        ({"trial": control}, "is a control"),
+        ({"task": "outcome", "min_subjects": 150}, "fewer than 150 train subjects"),
+        ({"task": "outcome", "destination": bundle}, "is not empty"),
+    ]:
+        with pytest.raises(cachedsum.InputError, match=message):
+            cachedsum.export(home / "run", **{"destination": tmp_path / "bundle"} | options)
+    assert cachedsum_cli("predict", tmp_path, "--data", "x", "--labels", "y", "--out", "z.parquet").returncode == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_meds_dev_commands(home, tmp_path):
+    model = yaml.safe_load((Path(__file__).parents[1] / "integrations/meds-dev/cachedsum/model.yaml").read_text())
+    places = {"dataset_dir": home / "meds", "labels_dir": home / "meds/labels", "split": "held_out"}
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for stage, command in model["commands"]["supervised"].items():
+        command = command.format(output_dir=tmp_path / stage, model_initialization_dir=tmp_path / "train", **places)
+        subprocess.run(command, shell=True, check=True, env=environment, cwd=tmp_path)
+    [file] = tmp_path.glob("predict/**/*.parquet")
+    assert pd.read_parquet(file).iloc[:, :3].equals(analysis.load(tmp_path / "train/run").held_out("task").iloc[:, :3])
