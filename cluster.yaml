@@ -63,10 +63,10 @@ setup_commands:
   - /usr/bin/python3 -m venv ~/venv
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
 head_setup_commands:
-  - ~/venv/bin/pip install -q torch==2.13.0 ~/cachedsum
+  - ~/venv/bin/pip install -q torch==2.13.0 "$HOME/cachedsum[aces]"
   - ~/venv/bin/pip freeze --exclude cachedsum > ~/pins.txt
 worker_setup_commands:
-  - ~/venv/bin/pip install -q -r ~/pins.txt ~/cachedsum
+  - ~/venv/bin/pip install -q -r ~/pins.txt "$HOME/cachedsum[aces]"
 head_start_ray_commands:
   - ray stop
   - >-

@@ -9,6 +9,13 @@ from .findings import Findings
 from .run import Run
 from .wording import AXIS_NAMES, configuration_name, counted, difference, listed
 
+_RELATIONS = {
+    "better": "beats",
+    "worse": "loses to",
+    "equivalent": "is equivalent to",
+    "inconclusive": "cannot be told apart from",
+}
+
 
 def answer(findings: Findings) -> list[str]:
     """A few paragraphs, the most important first."""
@@ -83,7 +90,7 @@ def _design(findings: Findings) -> str:
             row = decided.loc[decided.estimate.abs().idxmax()]
             sign = 1 if row.verdict == "better" else -1
             winner, loser = (row[side] for side in ("first", "second")[::sign])
-            sentences.append(f"Over the whole grid, {winner} beats {loser}: {difference(row, sign)}.")
+            sentences.append(f"Among the choices, {winner} beats {loser}: {difference(row, sign)}.")
         elif (rows.verdict == "equivalent").all():
             sentences.append(
                 f"The choice of {AXIS_NAMES[axis].lower()} changes {findings.measure.name} "
@@ -112,8 +119,13 @@ def _controls(findings: Findings) -> str:
     if rows.empty:
         return ""
     rows = rows[(rows.summarizer == findings.best["summarizer"]) & (rows.N.min() == rows.N)].dropna(subset="p_value")
-    results = [f"{row.comparison}: {row.estimate:+z.3f}, {row.verdict}." for row in rows.itertuples()]
-    return " ".join([f"Controls at N = {rows.N.min()}.", *results]) if results else ""
+    rows, sentences = rows.dropna(subset="against"), list[str]()
+    for verdict, own in rows.groupby("verdict", sort=False):
+        others = listed(f"{row.against} ({row.estimate:+z.3f})" for row in own.itertuples())
+        sentences.append(
+            f"{'It' if sentences else f'At N = {own.N.min()}, the cached model'} {_RELATIONS[str(verdict)]} {others}."
+        )
+    return " ".join(sentences)
 
 
 def _certainty(findings: Findings, gain: pd.DataFrame) -> str:

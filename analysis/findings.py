@@ -29,7 +29,7 @@ _CONTROL_NAMES = {
     "shuffled": "another subject's summary",
     "no_tail": "the summary with no tail",
     "stale": "a summary that is {lag} events stale",
-    "logistic": "logistic regression on the whole history",
+    "logistic": "a linear model of the whole history",
     "trees": "boosted trees on the whole history",
 }
 _HISTORY_GROUPS = 4
@@ -214,9 +214,11 @@ class Findings:
             others = [own | twin for twin in twins] + [{"arm": arm} for arm in ("logistic", "trees") if arm in arms]
             for other in others:
                 name = _CONTROL_NAMES[other["arm"]].format_map(other)
-                questions.append(Question(own, other, about | {"comparison": f"Summary against {name}"}))
+                questions.append(
+                    Question(own, other, about | {"comparison": f"Summary against {name}", "against": name})
+                )
             if "shuffled" in arms:
-                comparison = {"comparison": "Shuffled summary against the baseline"}
+                comparison = {"comparison": "Shuffled summary against the baseline", "against": None}
                 questions.append(Question(own | {"arm": "shuffled"}, self.baseline, about | comparison))
         return self._family("controls", questions)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import HEADER
 from cachedsum.distributed.session import WORKER_ENVIRONMENT, environment
 
-PARTS = ("encoding", "training", "sweeps", "scale")
+PARTS = ("encoding", "training", "sweeps", "scale", "importing", "serving")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -2,14 +2,17 @@
 
 python -m benchmarks.physionet2012 SOURCE FOLDER
 
-SOURCE holds sets a and b. FOLDER gets the MEDS root, the cache and the two runs. Run again, it resumes.
+SOURCE holds sets a and b. FOLDER gets the MEDS root, the cache, the runs and the figure. Run again, it resumes.
 """
 
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
+import analysis
 import cachedsum
 
 SUMMARIZERS = {
@@ -27,7 +30,22 @@ SUMMARIZERS = {
 CONTROLS = {"shuffled": True, "no_tail": True, "stale": 64, "logistic": True, "trees": True}
 
 
-def run(source, folder, trained, tested, **changes):
+RECOMMENDED = {"arm": "cached", "summarizer": "recommended"}
+MODELS = {
+    "8 events": {"arm": "baseline"},
+    "8 events + `text`, the paper's": {"arm": "cached", "summarizer": "paper"},
+    "8 events + `pooled` with values": {"arm": "cached", "summarizer": "values"},
+    "8 events + `stats`": {"arm": "cached", "summarizer": "stats"},
+    "8 events + `recommended`": RECOMMENDED,
+    "Oracle, 264 events": {"arm": "oracle", "S": 256},
+    "Oracle, whole history": {"arm": "oracle", "S": "all"},
+    "Logistic regression, whole history": {"arm": "logistic"},
+    "Boosted trees, whole history": {"arm": "trees"},
+}
+TWINS = {f"`recommended`, {arm}": RECOMMENDED | {"arm": arm} for arm in ("no_tail", "stale", "shuffled")}
+
+
+def run(source, folder, trained, tested, name="", **changes):
     meds, splits = folder / "meds", folder / f"{trained}-to-{tested}.parquet"
     if not meds.exists():
         cachedsum.import_physionet2012(source, meds)
@@ -38,9 +56,60 @@ def run(source, folder, trained, tested, **changes):
     pd.concat(parts).to_parquet(splits, index=False)  # tuning is then drawn from the train set
     overrides = {"data": meds, "tasks": {"mortality": meds / "labels"}, "splits": splits, "cache": folder / "cache"}
     overrides |= {"summarizers": SUMMARIZERS, "oracle": {"S": [256, "all"]}, "controls": CONTROLS}
-    return cachedsum.run("recommended", folder / splits.stem, overrides | changes)
+    return cachedsum.run("recommended", folder / (name or splits.stem), overrides | changes).folder
+
+
+def run_on_permuted_labels(source, folder):
+    labels = pd.read_parquet(folder / "meds/labels/in_hospital_mortality")
+    labels["boolean_value"] = np.random.default_rng(0).permutation(labels.boolean_value)
+    labels.to_parquet(folder / "permuted.parquet")
+    return run(
+        source, folder, "a", "b", "permuted", tasks={"noise": folder / "permuted.parquet"}, oracle=None, controls=None
+    )
+
+
+def interval(test):
+    return f"{test.estimate:+.3f} [{test.ci_low:+.3f}, {test.ci_high:+.3f}], {test.verdict}"
+
+
+def print_table(runs):
+    """Each run's comparisons are one family."""
+    others = {name: own for name, own in (MODELS | TWINS).items() if own != RECOMMENDED}
+    tests = [analysis.adjust([analysis.compare(run, RECOMMENDED, own) for own in others.values()]) for run in runs]
+    for name, selection in (MODELS | TWINS).items():
+        cells = [f"{run.select(**selection).auroc.mean():.3f}" for run in runs]
+        cells += [interval(family[list(others).index(name)]) if name in others else "" for family in tests]
+        print(f"| {name} | {' | '.join(cells)} |")
+    for summarizer in SUMMARIZERS:
+        shuffled = {"arm": "shuffled", "summarizer": summarizer}
+        print(
+            f"Shuffled {summarizer}:", *(interval(analysis.compare(run, shuffled, {"arm": "baseline"})) for run in runs)
+        )
+
+
+def draw(runs, file):
+    figure = Figure(figsize=(7, 3.7), layout="constrained")
+    axes = figure.add_subplot()
+    for run, shift, marker, label in zip(
+        runs, (-0.14, 0.14), "oD", ("Trained on a, tested on b", "The reverse"), strict=True
+    ):
+        scores = [run.select(**selection).auroc.mean() for selection in MODELS.values()]
+        colours = ["#0072B2" if selection == RECOMMENDED else "#666666" for selection in MODELS.values()]
+        axes.scatter(scores, np.arange(len(MODELS)) + shift, color=colours, marker=marker, s=30, label=label, zorder=2)
+    axes.set_yticks(range(len(MODELS)), [name.replace("`", "") for name in MODELS])
+    axes.get_yticklabels()[list(MODELS.values()).index(RECOMMENDED)].set(color="#0072B2", fontweight="bold")
+    axes.invert_yaxis()
+    axes.set_xlabel("Held-out AUROC, mean over 3 seeds")
+    axes.grid(color="#e6e6e6")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    figure.savefig(file, dpi=150)
 
 
 if __name__ == "__main__":
-    for sets in ("ab", "ba"):
-        print(run(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), *sets).report)
+    source, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    runs = [analysis.load(run(source, folder, *sets)) for sets in ("ab", "ba")]
+    print_table(runs)
+    draw(runs, folder / "physionet2012.png")
+    permuted = analysis.load(run_on_permuted_labels(source, folder))
+    print("On permuted labels:", permuted.select(arm="cached").groupby("summarizer").auroc.mean().round(3).to_dict())

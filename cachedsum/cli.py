@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import json
 import shlex
 import signal
@@ -36,6 +37,7 @@ Rows = Annotated[
 ]
 OutFile = Annotated[str, typer.Option(metavar="FILE", help="The Parquet file to write.")]
 Split = Annotated[str | None, typer.Option(help="Only the rows of train, tuning or held_out.")]
+SplitsTable = Annotated[str | None, typer.Option(metavar="TABLE", help="For --split.  [default: the data's own]")]
 Descriptions = Annotated[list[str] | None, typer.Option(metavar="PATH", help="For codes that the bundle lacks.")]
 
 
@@ -146,19 +148,31 @@ def export(
 
 @app.command()
 def predict(
-    bundle: Bundle, data: Data, labels: Rows, out: OutFile, split: Split = None, descriptions: Descriptions = None
+    bundle: Bundle,
+    data: Data,
+    labels: Rows,
+    out: OutFile,
+    split: Split = None,
+    splits: SplitsTable = None,
+    descriptions: Descriptions = None,
 ) -> None:
     """Predict every label row with an exported model."""
-    count = cachedsum.predict(bundle, data, labels, out, split=split, descriptions=descriptions or ())
+    count = cachedsum.predict(bundle, data, labels, out, split=split, splits=splits, descriptions=descriptions or ())
     print(f"Wrote {count:,} predictions to {out}.")
 
 
 @app.command()
 def summarize(
-    bundle: Bundle, data: Data, labels: Rows, out: OutFile, split: Split = None, descriptions: Descriptions = None
+    bundle: Bundle,
+    data: Data,
+    labels: Rows,
+    out: OutFile,
+    split: Split = None,
+    splits: SplitsTable = None,
+    descriptions: Descriptions = None,
 ) -> None:
     """The offline step alone: write each label row's summary, for the bundle's predictor.py."""
-    count = cachedsum.summarize(bundle, data, labels, out, split=split, descriptions=descriptions or ())
+    count = cachedsum.summarize(bundle, data, labels, out, split=split, splits=splits, descriptions=descriptions or ())
     print(f"Wrote {count:,} summaries to {out}.")
 
 
@@ -218,6 +232,8 @@ def main() -> None:
     # `ray job stop` and schedulers send SIGTERM, which should end a run as tidily as Ctrl-C does.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # codes and names can hold any character, and a terminal may not
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="cachedsum")
     except SystemExit as ending:

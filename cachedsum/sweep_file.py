@@ -57,7 +57,8 @@ def load_sweep(source: SweepSource, overrides: Overrides = ()) -> Sweep:
         content = _parse_yaml(file.read_bytes(), origin)
         if not isinstance(content, dict):
             raise InputError(f"{origin} should hold keys such as `data`, `tasks` and `grid`.")
-        content.setdefault("name", file.name.rsplit(".", 1)[0])
+        if content.get("name") is None:
+            content["name"] = file.name.rsplit(".", 1)[0]
         if not is_packaged:
             content = _with_absolute_paths(content, file.parent)
     for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
@@ -93,7 +94,9 @@ def _parse_yaml(text: str | bytes, origin: str) -> Any:
         content = yaml.load(text, _StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
+        has_odd_space = "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode())
+        hint = " Replace its no-break spaces, which come from pasting, with plain ones." * has_odd_space
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise InputError(f"{origin} cannot be read as YAML. Save it as plain UTF-8 text.") from None
     values = [content]

@@ -161,7 +161,7 @@ def test_phrases_carry_levels_and_common_texts_only(tmp_path):
 
 def custom(folder, body, **options):
     (folder / "mine.py").write_text(
-        f"from helper import SCALE\nclass Mine:\n    def summarize(self, window):\n        {body}\n"
+        f"from analysis_helper import SCALE\nclass Mine:\n    def summarize(self, window):\n        {body}\n"
     )
     return Custom.find("summarizer", "mine.Mine", str(folder), options)
 
@@ -171,9 +171,9 @@ def test_a_users_class_travels_with_its_source_and_sees_its_window_alone(tmp_pat
     data = prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", with_text=True)
     versions = []
     for scale in (1, 2):
-        (tmp_path / "helper.py").write_text(f"SCALE = {scale}")
+        (tmp_path / "analysis_helper.py").write_text(f"SCALE = {scale}")
         versions.append(custom(tmp_path, "return [SCALE * len(window), (window.code == 'CODE//1').sum()]"))
-    for name in ("mine.py", "helper.py"):  # as on a worker
+    for name in ("mine.py", "analysis_helper.py"):  # as on a worker
         (tmp_path / name).unlink()
     assert versions[0].key != versions[1].key
     windows = [slow_history(events, subject, cutoff)[:-4][-5:] for subject, cutoff, _ in sorted(labels)]
@@ -194,7 +194,14 @@ def test_a_users_class_travels_with_its_source_and_sees_its_window_alone(tmp_pat
 )
 def test_a_users_mistake_is_named_without_patient_data(tmp_path, body, options, message):
     data = prepare(write_meds(tmp_path, *random_records(0)), tmp_path / "cache", with_text=True)
-    (tmp_path / "helper.py").write_text("SCALE = 1")
+    (tmp_path / "analysis_helper.py").write_text("SCALE = 1")
     with pytest.raises(InputError, match=message) as caught:
         custom(tmp_path, body, **options).fit(data, WHOLE, 0)
     assert "CODE//" not in str(caught.value)
+
+
+def test_a_class_that_changes_while_it_summarises_cannot_be_exported(tmp_path):
+    data = prepare(write_meds(tmp_path, *random_records(0)), tmp_path / "cache", with_text=True)
+    (tmp_path / "analysis_helper.py").write_text("SCALE = 1")
+    assert "attributes" in custom(tmp_path, "return [1]").fit(data, WHOLE, 0)[0]
+    assert not custom(tmp_path, "self.last = len(window); return [1]").fit(data, WHOLE, 0)[0]

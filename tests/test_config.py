@@ -1,7 +1,11 @@
 import pytest
+import yaml
 
+from benchmarks.inputs import random_task
 from cachedsum import InputError, load_sweep
+from cachedsum.runs.advice import pointless_cells
 from cachedsum.runs.trials import Identities, plan_trials
+from tests.helpers import examples
 
 SWEEP = """
 data: ../meds
@@ -117,3 +121,19 @@ def test_an_id_depends_on_what_decides_the_result_and_on_nothing_else(tmp_path):
 
 def test_one_task_under_two_names_has_two_sets_of_rows(tmp_path):
     assert len(ids(load(tmp_path, SWEEP, "tasks={a: x, b: x}"))) == 2 * len(ids(load(tmp_path)))
+
+
+def test_cells_that_histories_are_too_short_for_are_named(tmp_path):
+    grid = "grid={N: [8, 100, 200], S: [50, 100, 200], source: [recent, distant]}"
+    cells = pointless_cells("task", random_task(80, 100, shortest=70).cohort, load(tmp_path, SWEEP, grid))
+    expected = [(8, 100, "distant"), (8, 200, None), (100, None, None), (200, None, None)]
+    assert [(cell["N"], cell["S"], cell["source"]) for cell in cells] == expected
+
+
+def test_the_packaged_sweeps_load_for_any_data():
+    given = {"data": "meds", "tasks": {"task": "labels"}}
+    assert len(ids(load_sweep("paper_sensitivity", given))) == 108
+    assert {trial.summarizer for trial in ids(load_sweep("recommended", given)).values()} == {None, "recommended"}
+    assert load_sweep(
+        yaml.safe_load(examples("docs/search.md", "yaml")[0]) | given | {"name": "x", "summarizers": {}}
+    ).tails == [8, 16]

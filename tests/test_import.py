@@ -95,6 +95,8 @@ BAD = {
     "row 3: not valid CSV": replaced(("1234.5", '"1234.5'), ('"Rhythm, atrial"', "R")),
     "no header row with the columns subject_id, time, code; it has id, time": replaced(("subject_id", "id")),
     "no header row with the columns subject_id, time, code. Name": EVENTS.partition("\n")[2],
+    "code. Name your": "id,at,item,note\n7654301,2024-01-01,Code,DNR",
+    "row 1: this looks like data, above the header": "7654301,2024-01-01,HR,1\n" + EVENTS,
     "2 columns named `code`": replaced(("code,value", "code,code")),
     "has no rows below its header": EVENTS.partition("\n")[0],
     "not UTF-8": replaced(("HR", "Fréquence")).encode("latin-1"),
@@ -170,3 +172,20 @@ def test_a_late_row_settles_the_order_of_early_dates(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 200)
     imported(tmp_path, AMBIGUOUS_DATES + "7654302,01/01/2024,A,\n" * 50 + "7654302,12/31/2023,A,\n")
     assert rows(tmp_path / "meds")[-1][1] == datetime(2024, 3, 1, 14, 30)
+
+
+def test_integer_ids_that_could_mean_two_subjects_are_refused(tmp_path):
+    imported(tmp_path, EVENTS.replace("765430", "00"), LABELS.replace("765430", "00"))
+    pd.read_csv(tmp_path / "task.csv").to_parquet(tmp_path / "later.parquet")
+    with pytest.raises(cachedsum.InputError, match="could be the imported table's ids or the numbers"):
+        prepare(tmp_path / "meds", tmp_path / "cache", labels=tmp_path / "later.parquet")
+
+
+def test_long_ids_and_stored_numbers_stay_as_they_are(tmp_path):
+    long_id = 2**62 + 1
+    (tmp_path / "events.csv").write_text(f"subject_id;time;code;value\n{long_id};2024-01-01;Protein;-")
+    labels = {"subject_id": long_id, "prediction_time": ["2024-01-02", "2024-01-03"], "label": [1.125, 2.375]}
+    pd.DataFrame(labels).to_parquet(tmp_path / "task.parquet")
+    cachedsum.import_csv(tmp_path / "events.csv", tmp_path / "meds", tmp_path / "task.parquet", decimal=",")
+    assert rows(tmp_path / "meds") == [(long_id, datetime(2024, 1, 1), "Protein", None, "-")]
+    assert pd.read_parquet(tmp_path / "meds/labels/task").float_value.tolist() == labels["label"]

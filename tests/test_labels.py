@@ -28,7 +28,7 @@ def read(tmp_path, column, values, /, **form):
         ("integer_value", [3, 5], {"kind": "regression"}, "regression", [3, 5]),
         ("float_value", [0, 1], {}, "regression", [0, 1]),
         ("days", ["1,5", "2"], {"column": "days"}, "regression", [1.5, 2]),
-        ("categorical_value", ["home", "3", "None"], {}, "multiclass", [2, 1, 0]),
+        ("categorical_value", ["home", "3", "None"], {}, "multiclass", [2, 0, 1]),
     ],
 )
 def test_the_kind_follows_from_the_column_or_its_values(tmp_path, column, values, form, kind, expected):
@@ -42,6 +42,7 @@ def test_the_kind_follows_from_the_column_or_its_values(tmp_path, column, values
         ("boolean_value", [1, 2], "row 3: `boolean_value` is neither true nor false"),
         ("label", [1.5, "unknown"], "row 3: `label` is not a number"),
         ("float_value", [1, "inf"], "row 3: `float_value` is not a number"),
+        ("label", ["12.500", 800], "row 2: `label` is spelt like 1,234"),
         ("label", [1, "NA"], "row 3: `label` is empty"),
         ("label", ["Home", "home"], "letter case alone"),
         ("categorical_value", range(1_001), "1,001 classes, and the limit is 1,000"),

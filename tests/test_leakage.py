@@ -5,10 +5,11 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from cachedsum import InputError
+from cachedsum import InputError, load_sweep
 from cachedsum.data.audit import audit
 from cachedsum.data.code_rules import CodeRules, matching
 from cachedsum.proposal import _MIMIC_DELAY
+from cachedsum.runs.study import Study
 from tests.helpers import at, prepare, random_records, write_meds
 from tests.test_windows import everything_a_model_sees
 
@@ -61,6 +62,7 @@ def audited(tmp_path, extra, **options):
         (lambda subject, label: label and (101, "MEDS_DEATH", None), []),
         (lambda subject, label: label and subject % 3 and (50, "MEDS_DEATH", None), []),  # none of them in train
         (lambda subject, label: subject == 3 and (100, "MEDS_DEATH//a rare cause", None), ["MEDS_DEATH//*"]),
+        (lambda subject, label: subject == 3 and (9, "NOTE//her son//deceased", None), ["*//deceased"]),
         (lambda subject, label: label and (0, "MORGUE", None), ["MORGUE"]),
         (lambda subject, label: not label and (50, "HOME", None), ["HOME"]),
         (lambda subject, label: label and subject % 2 and (50, "COMFORT_CARE", None), ["COMFORT_CARE"]),
@@ -82,3 +84,11 @@ def test_mimics_billing_codes_are_found_at_discharge_until_they_are_delayed(mimi
     [finding] = audit(prepare(mimic, tmp_path, labels=labels), [8])["findings"]
     assert finding["text"].startswith("226 of 226 train rows have billing codes")
     assert not audit(prepare(mimic, tmp_path, labels=labels, rules=CodeRules((), delays)), [8])["findings"]
+
+
+def test_a_task_cannot_shorten_the_sweeps_delay(tmp_path):
+    root = write_meds(tmp_path, *random_records(0))
+    task = {"labels": root / "labels", "delay": {"A": "1d", "B": "2w"}}
+    sweep = {"name": "x", "data": root, "tasks": {"task": task}, "summarizers": {}, "grid": {"N": 8}}
+    study = Study.open(load_sweep(sweep | {"delay": {"A": "7d", "B": "7d"}}))
+    assert dict(study.tasks["task"].rules.delay) == {"A": "7d", "B": "2w"}

@@ -87,12 +87,16 @@ def test_init_writes_a_sweep_that_plan_finds_sound(home, mimic):
     sweep = yaml.safe_load((home / "proposed.yaml").read_text())
     assert "MEDS_DEATH*" in sweep["exclude"] and sweep["delay"]["DIAGNOSIS//*"] == "7d"
     assert list(sweep["summarizers"]) == ["recommended", "paper"]
-    plan = cachedsum.plan(file, overrides={"grid.N": [8, 8000], "grid.S": [256, 65000, 65001]}, quiet=True)
+    plan = cachedsum.plan(
+        file,
+        overrides={"grid.N": 8, "grid.S": [8, 65000, 65001], "summarizers.paper.kind": "pooled", "oracle": None},
+        quiet=True,
+    )
     about = plan["tasks"]["readmission_30d"]
     assert about["audit"]["findings"] == [] and 0 < about["audit"]["cut_inside_tie"]["8"] < 1
     assert about["splits"]["train"]["positives"] == 49 and 0.1 < about["splits"]["tuning"]["described"] < 0.3
     assert "LAB//220045//bpm" in about["undescribed_codes"]
-    assert [(cell["N"], cell["S"]) for cell in plan["pointless_cells"]] == [(8, 65001), (8000, 65001)]
+    assert [(cell["N"], cell["S"]) for cell in plan["pointless_cells"]] == [(8, 65001)]
     assert plan["summarizers"]["recommended"]["estimated_seconds"] > 0
     with pytest.raises(cachedsum.InputError, match="exists"):
         cachedsum.init(mimic, mimic / "labels/readmission_30d", file)

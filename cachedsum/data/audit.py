@@ -1,6 +1,7 @@
 """Looking in the train split for signs that a history gives its label away."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -45,11 +46,17 @@ def audit(data: TaskData, tails: Sequence[int]) -> dict[str, Any]:
 
 def _deaths(data: TaskData) -> Iterator[Finding]:
     cohort = data.cohort
-    for code, subjects in zip(cohort.codes, cohort.train_subjects.tolist(), strict=True):
+    subjects_by_pattern: dict[str, int] = {}
+    for code, subjects, can_be_named in zip(
+        cohort.codes, cohort.train_subjects.tolist(), cohort.can_be_named, strict=True
+    ):
         if subjects and (match := _DEATH.search(code)):
-            code = code if match.end() == len(code) else f"{code[: match.end()]}*"  # what follows may be a cause
-            text = f"{code} is recorded at or before a prediction time, for {subjects:,} of the train subjects."
-            yield {"kind": "death", "code": code, "text": f"{text} Remove those label rows, or `exclude` the code."}
+            if not can_be_named:  # the rest of a rare code may be one patient's story
+                code = "*" * (match.start() > 0) + match[0] + "*" * (match.end() < len(code))
+            subjects_by_pattern[code] = max(subjects, subjects_by_pattern.get(code, 0))
+    for code, subjects in Counter(subjects_by_pattern).most_common(_CODES_SHOWN):
+        text = f"{code} is recorded at or before a prediction time, for at least {subjects:,} of the train subjects."
+        yield {"kind": "death", "code": code, "text": f"{text} Remove those label rows, or `exclude` the code."}
 
 
 def _billing(data: TaskData, rows: np.ndarray) -> Iterator[Finding]:
@@ -75,7 +82,7 @@ def _telling_codes(data: TaskData, rows: np.ndarray) -> Iterator[Finding]:
     sizes = np.minimum(cohort.length[rows], _LAST_EVENTS)
     last = windows.positions(cohort.end[rows] - sizes, cohort.end[rows]), np.repeat(np.arange(len(rows)), sizes)
     scopes = {f"among the last {_LAST_EVENTS} events": last, "in the history": cohort.usual_events(rows)}
-    can_be_named = cohort.train_subjects >= MIN_SUBJECTS
+    can_be_named = cohort.can_be_named
     largest_p = _FALSE_ALARMS / (3 * max(can_be_named.sum() * len(groups), 1))
     for scope, (at, row) in scopes.items():
         code = data.events.code[at]

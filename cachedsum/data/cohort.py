@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cachedsum.choices import MIN_SUBJECTS
 from cachedsum.data import windows
 from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.splits import SPLITS, TRAIN
@@ -53,6 +54,11 @@ class Cohort:
     @property
     def is_known(self) -> np.ndarray:
         return self.train_subjects >= self.min_subjects
+
+    @property
+    def can_be_named(self) -> np.ndarray:
+        """In a message or a report. A rare code can be one patient's free text."""
+        return self.train_subjects >= max(self.min_subjects, MIN_SUBJECTS)
 
     @cached_property
     def token_of_code(self) -> np.ndarray:

@@ -20,6 +20,7 @@ ROW = "#row"
 _MEDS_0_3_NAMES = {"patient_id": "subject_id"}
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
+_FEWEST_CELLS_OF_DATA = 3
 _HEAD_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 22
 _OPEN_QUOTE = "Look for a quote that is not closed."
@@ -61,11 +62,24 @@ def _find_header(file: Location, required: Sequence[str], fix: str) -> _Header:
         for delimiter in _DELIMITERS:
             names = next(csv.reader([line.decode("utf-8-sig")], delimiter=delimiter, skipinitialspace=True), [])
             if wanted <= set(map(standard_name, names)):
+                _check_titles(file, lines[: number - 1], delimiter, len(names))
                 return _Header(delimiter, names, number, sum(map(len, lines[:number])))
-            if wanted & set(map(standard_name, names)) and len(names) > len(nearest):
-                nearest = names  # shown only if it is surely a header, as any other line is patient data
+            # Shown only if it is surely a header, as any other line is patient data, with an id or a date in it.
+            is_header = wanted & set(map(standard_name, names)) and not any(
+                re.search(r"\d\d|^\d", own) for own in names
+            )
+            if is_header and len(names) > len(nearest):
+                nearest = names
     found = f"; it has {', '.join(nearest)}" if nearest else ""
     raise InputError(f"{file} has no header row with the columns {', '.join(required)}{found}. {fix}")
+
+
+def _check_titles(file: Location, lines: list[bytes], delimiter: str, width: int) -> None:
+    for number, cells in enumerate(csv.reader((line.decode("utf-8-sig") for line in lines), delimiter=delimiter), 1):
+        if len(cells) == width and sum(bool(cell.strip()) for cell in cells) >= _FEWEST_CELLS_OF_DATA:
+            raise InputError(
+                f"{file}, row {number}: this looks like data, above the header. Move it down or remove it."
+            )
 
 
 def stream(file: Location, required: Sequence[str], optional: Sequence[str], fix: str) -> Iterator[pa.Table]:
@@ -147,6 +161,7 @@ def _check_quotes(file: Location, header: _Header) -> bool:
         source.read(header.end)
         text = io.TextIOWrapper(source, "utf-8", newline="")
         row = header.row
+        csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
         try:
             for _ in csv.reader(text, delimiter=header.delimiter, strict=True):
                 row += 1

@@ -82,11 +82,11 @@ def read_labels(what: str, source: Location, form: LabelFormat | None = None, kn
     if not source.exists():
         raise InputError(f"{what}: {source} does not exist. Point it at a label file, or a folder of them.")
     files = [source] if source.is_file() else list(source.files(tables.ENDINGS))
-    rows, cells, column = _read_files(what, source, files, form, needs_outcomes=known is None)
-    has_outcome = cells.is_valid().to_numpy(False)
+    rows, outcomes, column = _read_files(what, source, files, form, needs_outcomes=known is None)
+    has_outcome = outcomes[column].is_valid().to_numpy()
     if known is None:
         rows.refuse(~has_outcome, f"`{column}` is empty. Fill it in or remove the row.")
-    value, kind = _interpret(rows, cells, column, form, known)
+    value, kind = _interpret(rows, outcomes, column, form, known)
 
     order = np.lexsort((~has_outcome, rows.prediction_time, rows.subject_id))
     subject, time = rows.subject_id[order], rows.prediction_time[order]
@@ -104,8 +104,9 @@ def read_labels(what: str, source: Location, form: LabelFormat | None = None, kn
 
 def _read_files(
     what: str, source: Location, files: list[Location], form: LabelFormat, needs_outcomes: bool
-) -> tuple[LabelRows, pa.Array, str]:
+) -> tuple[LabelRows, pa.Table, str]:
     parts, cells, zones, columns = [], [], {}, dict[str, Location]()
+    spelt: dict[bytes, bytes] | None = None
     candidates = [form.column] if form.column else _VALUE_COLUMNS
     for number, file in enumerate(files):
         table = tables.read_table(file, [form.subject, form.time], candidates, form.fix)
@@ -124,6 +125,8 @@ def _read_files(
         if len(filled) > 1 or (needs_outcomes and not filled):
             raise InputError(_no_single_column(file, list(filled), candidates, form))
         columns |= dict.fromkeys(filled, file)
+        if any(tables.is_text(table[name]) for name in filled):
+            spelt = table.schema.metadata or {}
         cells.append(next(iter(filled.values()), pa.nulls(len(table), pa.string())))
     if not parts:
         raise InputError(f"{what}: {source} holds no label rows in Parquet or CSV files. Check the task's definition.")
@@ -135,7 +138,11 @@ def _read_files(
         raise InputError(f"{what}: the labels are in {places}. Check that the folder holds a single task.")
     subject, time, origin = (np.concatenate(column) for column in zip(*parts, strict=True))
     zone = min(zones, key=lambda zone: zone == "UTC")
-    return LabelRows(subject, time, zone, files, origin), pa.concat_arrays(cells), next(iter(columns), candidates[0])
+    column = next(iter(columns), candidates[0])
+    # Numbers that were stored as such have just been spelt with a decimal point.
+    metadata = {b"decimal": b"."} if spelt is None else spelt
+    outcomes = pa.table({column: pa.concat_arrays(cells), tables.ROW: origin[:, 1]}, metadata=metadata)
+    return LabelRows(subject, time, zone, files, origin), outcomes, column
 
 
 def _no_single_column(file: Location, filled: list[str], candidates: Sequence[str], form: LabelFormat) -> str:
@@ -152,8 +159,9 @@ def _texts(file: Location, table: pa.Table, name: str) -> pa.Array:
 
 
 def _interpret(
-    rows: LabelRows, cells: pa.Array, column: str, form: LabelFormat, known: LabelKind | None
+    rows: LabelRows, table: pa.Table, column: str, form: LabelFormat, known: LabelKind | None
 ) -> tuple[np.ndarray, LabelKind]:
+    cells = table[column].combine_chunks()
     lowered = pc.utf8_lower(cells)
     is_true, is_false = (pc.is_in(lowered, pa.array(words)).to_numpy(False) for words in (_TRUE, _FALSE))
     given = cells.is_valid().to_numpy(False)
@@ -162,10 +170,7 @@ def _interpret(
         rows.refuse(given & ~is_true & ~is_false, f"`{column}` is neither true nor false, 1 nor 0. Correct it.")
         return is_true, Binary()
     if name != "multiclass":
-        table = pa.table({column: cells, tables.ROW: rows.origin[:, 1]})
-        spelling = form.spelling
-        if all(file.name.lower().endswith(".parquet") for file in rows.files):
-            spelling = replace(spelling, decimal=spelling.decimal or ".")
+        spelling = replace(form.spelling, decimal=".") if b"decimal" in (table.schema.metadata or {}) else form.spelling
         numbers, is_text = Numbers(rows.files[0], column, spelling, [table].copy).read(table)
         are_few_integers = (numbers == numbers.round()).all() and len(np.unique(numbers)) <= _MOST_INTEGER_CLASSES
         if name == "regression" or not (is_text.all() or are_few_integers):

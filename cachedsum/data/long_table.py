@@ -66,7 +66,7 @@ class _EventReader:
     zones: dict[bool, Location] = field(default_factory=dict)
     """A file whose times have a zone, and one whose times have none."""
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_NOTES, 0))
-    has_values: bool = False
+    without_values: list[Location] = field(default_factory=list)
 
     def read(self, file: Location) -> Iterator[pa.Table]:
         required = [self.subject, self.time, self.code, *filter(None, (self.value, self.text))]
@@ -80,7 +80,7 @@ class _EventReader:
             if (self.text or "text_value") in table.column_names:
                 text = tables.cast_column(file, table, self.text or "text_value", pa.string()).combine_chunks()
             if value_name:
-                numbers, self.has_values = numbers or Numbers(file, value_name, self.spelling, scan), True
+                numbers = numbers or Numbers(file, value_name, self.spelling, scan)
                 value, is_text = numbers.read(table)
                 if is_text.any():
                     own = table[value_name].cast(pa.string()).combine_chunks()
@@ -94,6 +94,7 @@ class _EventReader:
             self.counts["static"] += int((time == tables.STATIC).sum())
             with np.errstate(over="ignore"):
                 yield pa.table([subject, time, code.astype(np.int32), value.astype(np.float32), text], schema=_PILE)
+        self.without_values += [file] * (numbers is None)
         self.counts["midnight"] += int(times.dates_alone)
         self.zones |= {times.zone is not None: file} if times.zones else {}
 
@@ -169,7 +170,9 @@ def import_csv(
             raise
 
     notes = [_NOTES[name].format(count) for name, count in reader.counts.items() if count]
-    notes += ["No column of values was found. If there is one, name it with --value."] * (not reader.has_values)
+    notes += [
+        f"No column of values was found in {own}. If it has one, name it with --value." for own in reader.without_values
+    ]
     notes += ["Times were converted to UTC."] * (True in reader.zones)
     notes += [f"The ids are text, and were numbered; metadata/{MAP_FILE} has the map."] * bool(subject_map.numbers)
     notes += [f"{len(described.keys() & reader.codes):,} of the codes have a description."] * bool(descriptions)

@@ -100,7 +100,8 @@ class Numbers(_Column):
         digits = pc.replace_substring_regex(texts.filter(readable[mark]), rf"[^\d{mark}eE+-]", "")
         numbers = np.full(len(texts) + 1, np.nan)
         numbers[:-1][readable[mark]] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-        return numbers[index], np.append(~readable[mark] & ~is_missing(texts), False)[index]
+        is_text = ~readable[mark] & (~is_missing(texts) | _matches(texts, "^-$"))  # beside +, a dash is a result
+        return numbers[index], np.append(is_text, False)[index]
 
     def _readings(self, table: pa.Table) -> tuple[pa.Array, np.ndarray, dict[str, np.ndarray]]:
         texts, index = tables.distinct_texts(self.file, table, self.name)
@@ -150,7 +151,11 @@ class Times(_Column):
         column = table[self.name]
         if column.null_count == len(column):
             return np.full(len(column), STATIC)
-        if self.spelling.time_unit and not pa.types.is_temporal(column.type):
+        if self.spelling.time_unit:
+            if pa.types.is_temporal(column.type):
+                raise InputError(
+                    f"{self.file}: `{self.name}` holds dates, and cannot be set beside times in --time-unit."
+                )
             return self._read_offsets(table, self.spelling.time_unit)
         if pa.types.is_temporal(column.type):
             self.zones.add(tables.time_zone(table, self.name))

@@ -43,7 +43,7 @@ def model_card(bundle: dict[str, Any], manifest: dict[str, Any], codes: int) -> 
         "",
         "## Use",
         "",
-        "`cachedsum predict` scores a MEDS data set. In service, `cachedsum summarize` makes the summaries offline, and",
+        "`cachedsum predict` scores a MEDS data set. In service, `cachedsum summarize` makes summaries offline, and",
         "`predictor.py`, which needs only numpy and onnxruntime, predicts from them; its first lines show how.",
         "",
         "## Data",

@@ -63,6 +63,8 @@ def export(
         "format_version": predictor.FORMAT_VERSION,
         "task": chosen.task,
         "label": about["label"],
+        "label_column": manifest["sweep"]["tasks"].get(chosen.task, {}).get("column"),
+        "has_own_splits": bool(manifest["sweep"]["splits"]),
         "trial": chosen.values(),
         "events": chosen.events_read,
         "summarizer": summarizer,
@@ -147,7 +149,7 @@ def _check_rarity(
         if "attributes" not in state:
             raise InputError(
                 f"{custom.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "
-                "dictionaries with text keys and NumPy arrays on `self`."
+                "dictionaries with text keys and NumPy arrays on `self`, and change none of them in `summarize`."
             )
         common = {row[key] for row in vocabulary for key in ("code", "description")}
         if fewest > 1 and custom.fitted_texts(state) - common:

@@ -41,6 +41,15 @@ _NAME = "bundle"
 
 
 @dataclass(frozen=True)
+class _Request:
+    data: PathLike
+    labels: PathLike
+    split: str | None
+    splits: PathLike | None
+    descriptions: Sequence[PathLike]
+
+
+@dataclass(frozen=True)
 class _Rows:
     """The label rows that were asked for, a repeated one as often as it was given."""
 
@@ -58,6 +67,7 @@ def predict(
     out: PathLike,
     *,
     split: str | None = None,
+    splits: PathLike | None = None,
     descriptions: Sequence[PathLike] = (),
     quiet: bool = False,
 ) -> int:
@@ -65,7 +75,9 @@ def predict(
     target = _checked_output(out, data, labels)
     with _local_copy(Location.parse(bundle)) as folder:
         predictor = Predictor(folder)
-    rows = _offline(Location.parse(bundle), data, labels, split, descriptions, Reporter(quiet))
+    rows = _offline(Location.parse(bundle), _Request(data, labels, split, splits, descriptions), Reporter(quiet))
+    if rows.lacks_outcome.any():
+        Reporter(quiet).note(f"{rows.lacks_outcome.sum():,} label rows have no outcome, and get a null for it.")
     cohort, raw, outputs = rows.data.cohort, rows.data.raw, []
     codes, starts = np.array(cohort.codes, object), cohort.end - np.minimum(cohort.length, predictor.about["events"])
     previous_times = rows.previous_time.view("datetime64[us]").tolist()
@@ -90,12 +102,13 @@ def summarize(
     out: PathLike,
     *,
     split: str | None = None,
+    splits: PathLike | None = None,
     descriptions: Sequence[PathLike] = (),
     quiet: bool = False,
 ) -> int:
     """The offline step alone: write each label row's `summary` and `previous_time`. Returns how many there are."""
     target = _checked_output(out, data, labels)
-    rows = _offline(Location.parse(bundle), data, labels, split, descriptions, Reporter(quiet))
+    rows = _offline(Location.parse(bundle), _Request(data, labels, split, splits, descriptions), Reporter(quiet))
     columns = {
         "subject_id": rows.data.cohort.subject_id,
         "prediction_time": writer.timestamps(rows.data.cohort.prediction_time),
@@ -140,12 +153,16 @@ def _local_copy(bundle: Location) -> Iterator[str]:
         yield folder
 
 
-def _study(
-    about: dict[str, Any], data: PathLike, labels: PathLike, split: str | None, glossary: Sequence[PathLike], cache: str
-) -> Study:
+def _study(about: dict[str, Any], request: _Request, cache: str) -> Study:
     """A sweep of the bundle's one cell, so that histories are cut exactly as they were for training."""
+    data, labels, split = request.data, request.labels, request.split
     if split and split not in SPLITS:
         raise InputError(f"--split should be one of {', '.join(SPLITS)}.")
+    if split and about["has_own_splits"] and not request.splits:
+        raise InputError(
+            "The model was trained with a `splits` table, so the data's own splits could hold its train subjects. "
+            "Give the table that --split refers to with --splits."
+        )
     summarizer, trial = about["summarizer"] or {}, about["trial"]
     settings = {key: summarizer[key] for key in ("kind", "values", "model", "class", "options") if key in summarizer}
     content = {"name": _NAME, "data": data, "tasks": {_NAME: labels}, "exclude": about["exclude"]}
@@ -153,15 +170,15 @@ def _study(
     content["summarizers"] = {_NAME: settings} if summarizer else {}
     content["grid"] = {"N": about["events"]} | ({"S": trial["S"], "source": trial["source"]} if summarizer else {})
     sweep, dataset = load_sweep(content), Dataset.open(Location.parse(data))
-    form = LabelFormat(subjects=dataset.subject_map())
+    form = LabelFormat(column=about["label_column"], subjects=dataset.subject_map())
     rows = read_labels("--labels", Location.parse(labels), form, kind_from_json(about["label"]))
     computed = {name: computed_summarizer(name, own) for name, own in sweep.summarizers.items() if not own.model}
     if "class" in summarizer and computed[_NAME].key != summarizer["key"]:
         raise InputError(
             f"The code of {summarizer['class']} is not what the model was trained with. Restore that version."
         )
-    splits = find_splits(dataset, None) if split else NO_SPLITS
-    described = Glossary.load(dataset, list(map(Location.parse, glossary)))
+    splits = find_splits(dataset, Location.parse(request.splits) if request.splits else None) if split else NO_SPLITS
+    described = Glossary.load(dataset, list(map(Location.parse, request.descriptions)))
     return Study(
         sweep,
         dataset,
@@ -175,17 +192,10 @@ def _study(
     )
 
 
-def _offline(
-    bundle: Location,
-    root: PathLike,
-    labels: PathLike,
-    split: str | None,
-    glossary: Sequence[PathLike],
-    reporter: Reporter,
-) -> _Rows:
+def _offline(bundle: Location, request: _Request, reporter: Reporter) -> _Rows:
     about = _about(bundle)
     with tempfile.TemporaryDirectory() as cache:
-        study = _study(about, root, labels, split, glossary, cache)
+        study = _study(about, request, cache)
         with Driver(study, reporter, "local") as driver:
             driver.prepare()
             task = study.tasks[_NAME]
@@ -198,7 +208,7 @@ def _offline(
                 for code, own in zip(cohort.codes, texts, strict=True)
             ]
             data = task.load_data(cohort, texts, raw=True)
-            cohort, lacks_outcome = _asked_for(cohort, task.labels, split, reporter)
+            cohort, lacks_outcome = _asked_for(cohort, task.labels, request.split, reporter)
             data = replace(data, cohort=cohort)
             summaries = _summaries(bundle, about, data, driver)
     has_earlier = cohort.length > about["events"]

@@ -45,7 +45,7 @@ class Predictor:
         self._session = onnxruntime.InferenceSession(
             Path(folder, "model.onnx").read_bytes(), options, ["CPUExecutionProvider"]
         )
-        self._input_names = [own.name for own in self._session.get_inputs()]
+        self._shapes = {own.name: own.shape for own in self._session.get_inputs()}
 
     def predict(
         self, summary: Mapping[str, Any] | None, events: Sequence[Event], prediction_time: datetime | None = None
@@ -80,14 +80,16 @@ class Predictor:
                 scaled = math.asinh((float(np.float32(value)) - centre) / spread)
                 features[0, back, 1:] = min(max(scaled, -_VALUE_LIMIT), _VALUE_LIMIT), 1
             previous = time
-        inputs = {
+        inputs: dict[str, np.ndarray] = {
             "tokens": tokens,
             "features": features,
             "length": np.array([len(tail)], np.int64),
-            "summary": np.asarray([[0] * max(width, 1) if vector is None else vector], np.float32),
+            "summary": np.zeros(self._shapes.get("summary", 0), np.float32),
             "has_summary": np.array([vector is not None]),
         }
-        return self._session.run(None, {name: inputs[name] for name in self._input_names})[0].astype(float).ravel()
+        if vector is not None:
+            inputs["summary"][0] = vector
+        return self._session.run(None, {name: inputs[name] for name in self._shapes})[0].astype(float).ravel()
 
     def _known_at(self, events: Sequence[Event], prediction_time: datetime | None) -> list[Event]:
         exclude, delays, now = self.about["exclude"], self.about["delay_seconds"], _plain_time(prediction_time)

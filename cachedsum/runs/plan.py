@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.choices import MIN_SUBJECTS, Precision
+from cachedsum.choices import Precision
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import SPLITS, TRAIN
@@ -86,8 +86,7 @@ class Plan:
         described, splits, rules = self.described[task], cohort.statistics(), self.study.tasks[task].rules
         for name, counts in zip(SPLITS, cohort.split_counts, strict=True):
             splits[name]["described"] = 1 - described.coverage(counts)["own words"]
-        # A rare code can be one patient's free text.
-        undescribed = (np.array(described.sources) == "own words") & (cohort.train_subjects >= MIN_SUBJECTS)
+        undescribed = (np.array(described.sources) == "own words") & cohort.can_be_named
         commonest = np.argsort(-cohort.split_counts[TRAIN], kind="stable")
         return {
             "fingerprint": cohort.fingerprint,

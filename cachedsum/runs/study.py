@@ -14,6 +14,7 @@ from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.data.splits import Splits, find_splits
 from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
+from cachedsum.durations import duration_microseconds
 from cachedsum.errors import InputError
 from cachedsum.storage import Location
 from cachedsum.summaries.computed import Computed
@@ -80,7 +81,9 @@ class Study:
             task = self.task_settings[name]
             if isinstance(source, aces.AcesTask):
                 source = read_labels(f"`tasks.{name}` ({task.labels})", source.folder, LabelFormat(task.kind))
-            rules = CodeRules((*sweep.exclude, *task.exclude), tuple((sweep.delay | task.delay).items()))
+            # Of two delays for one pattern, the longer comes last and so stays.
+            delays = sorted([*sweep.delay.items(), *task.delay.items()], key=lambda own: duration_microseconds(own[1]))
+            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(dict(delays).items()))
             place = self.splits, _depth(sweep), self.cache
             tasks[name] = PreparedTask(name, self.dataset, source, *place, rules, with_text, sweep.min_subjects)
         return tasks

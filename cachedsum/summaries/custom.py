@@ -87,19 +87,16 @@ class Custom:
         return digest(self.code.key, self.class_name, self.options)
 
     def fit(self, data: TaskData, window: Window, seed: int) -> tuple[State, np.ndarray]:
-        instance, state = self._instance(), {}
-        start, stop = data.cohort.locate(window)
-        in_train = (stop > start) & (data.cohort.split == TRAIN)
         random.seed(0)  # a class that draws numbers gives the same vectors in any worker
         np.random.seed(0)
+        instance, (start, stop) = self._instance(), data.cohort.locate(window)
+        in_train = (stop > start) & (data.cohort.split == TRAIN)
         if hasattr(instance, "fit") and in_train.any():
             with self._running("in fit"):
                 instance.fit(_Windows(data, start[in_train], stop[in_train]))
-        with suppress(TypeError, ValueError):  # it then serves sweeps, but cannot be exported
-            attributes = json.dumps(vars(instance), default=_array_to_json)
-            if _are_equal(json.loads(attributes, object_hook=_array_from_json), vars(instance)):
-                state = {"attributes": pack_texts([attributes])}
-        return state, self._summarize(instance, data, window)
+        attributes, summaries = _attributes(instance), self._summarize(instance, data, window)
+        can_be_exported = attributes and attributes == _attributes(instance)
+        return {"attributes": pack_texts([attributes])} if can_be_exported else {}, summaries
 
     def apply(self, state: State, data: TaskData, window: Window) -> np.ndarray:
         instance = self._instance()
@@ -157,6 +154,15 @@ class Custom:
             raise InputError(
                 f"{self.about} raised {type(error).__name__} {when}{''.join(places[-1:])}. {message}"
             ) from None
+
+
+def _attributes(instance: Any) -> str:
+    """As JSON, or empty if JSON cannot restore them."""
+    with suppress(TypeError, ValueError):
+        text = json.dumps(vars(instance), default=_array_to_json)
+        if _are_equal(json.loads(text, object_hook=_array_from_json), vars(instance)):
+            return text
+    return ""
 
 
 def _texts(value: Any) -> Iterator[str]:

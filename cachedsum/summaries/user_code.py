@@ -50,7 +50,7 @@ class UserCode:
                 except (SyntaxError, UnicodeDecodeError, ImportError) as error:
                     raise InputError(f"{what}: {file} is not valid Python in UTF-8: {error}") from None
                 for other in imported:
-                    if other.partition(".")[0] == top or not (is_installed or other.startswith(_OURS)):
+                    if other.partition(".")[0] == top or not (is_installed or other.partition(".")[0] in _OURS):
                         waiting += _files_of(other, root)
         if sum(map(len, sources.values())) > MAX_SOURCE_BYTES and not is_installed:
             raise InputError(

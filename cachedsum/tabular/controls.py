@@ -25,7 +25,9 @@ def fit_control(arm: str, data: TaskData, seed: int, on_step: Callable[[], None]
     table = features.table(data, _WHOLE_HISTORY)
     problem = ensemble.Problem.of(data.cohort, np.ones(len(table), bool), seed, on_step)
     if problem.is_too_small:
-        raise InputError(f"`controls.{arm}` needs at least two train subjects. Remove it, or use a larger cohort.")
+        raise InputError(
+            f"`controls.{arm}` needs at least {ensemble.FOLDS} train subjects. Remove it, or use a larger cohort."
+        )
     if arm == "trees":
         fitted = ensemble.fit_trees(table, problem, TREE_SETTINGS)
     else:

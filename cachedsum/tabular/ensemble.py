@@ -4,6 +4,7 @@ A train row is scored only by the models that never saw its subject. Any other r
 Rounds, penalties and settings are chosen by the loss out of fold, so `tuning` and `held_out` play no part.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,7 @@ class Problem:
 
     @property
     def is_too_small(self) -> bool:
-        return len(np.unique(self.fold)) < 2
+        return len(np.unique(self.fold)) < FOLDS
 
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(np.flatnonzero(self.fold != own), np.flatnonzero(self.fold == own)) for own in np.unique(self.fold)]
@@ -107,9 +108,14 @@ def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str
         for booster, (_, left_out) in zip(folds.boosters, splits, strict=True):
             scores = booster.predict(own[left_out], num_iteration=rounds, raw_score=True, num_threads=1)
             out_of_fold[left_out] = scores.reshape(len(left_out), -1)
-        state = {"trees": pack_texts([booster.model_to_string(rounds) for booster in folds.boosters])}
+        state = {"trees": pack_texts([_without_ranges(booster.model_to_string(rounds)) for booster in folds.boosters])}
         fits.append(Fitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))
     return min(fits, key=lambda fitted: fitted.loss)
+
+
+def _without_ranges(model: str) -> str:
+    """LightGBM notes each column's extremes, such as the oldest patient's age, and predicts without them."""
+    return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[[^]]*\]", "[0:0]", line[0]), model, count=1)
 
 
 def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> Fitted:
