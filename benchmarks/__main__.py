@@ -1,6 +1,6 @@
 """Every CPU benchmark, as the table in docs/speed.md.
 
-python -m benchmarks DATA [encoding training sweeps scale]
+python -m benchmarks DATA [encoding training sweeps scale importing serving]
 
 DATA holds mimic-iv-demo/ and physionet2012/, as docs/development.md describes.
 """

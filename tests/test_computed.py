@@ -205,3 +205,23 @@ def test_a_class_that_changes_while_it_summarises_cannot_be_exported(tmp_path):
     (tmp_path / "analysis_helper.py").write_text("SCALE = 1")
     assert "attributes" in custom(tmp_path, "return [1]").fit(data, WHOLE, 0)[0]
     assert not custom(tmp_path, "self.last = len(window); return [1]").fit(data, WHOLE, 0)[0]
+
+
+def test_summaries_depend_neither_on_the_sharding_nor_on_what_comes_later(tmp_path):
+    def seen(name, events, shards):
+        root = write_meds(tmp_path / name, events, labels, shards)
+        for file in root.glob("data/*"):
+            table = pd.read_parquet(file)
+            table.assign(text_value="level " + (table.numeric_value // 20).map(str)).to_parquet(file)
+        data = prepare(root, tmp_path / "cache", depth=(0, ENDLESS), with_text=True)
+        phrased = with_values(data, fit_categories(data))
+        phrases = [
+            phrased.events.code[start:stop].tolist() for start, stop in zip(*data.cohort.locate(WHOLE), strict=True)
+        ]
+        vectors = [own.fit(data, WHOLE, 0)[1].tolist() for own in (Stats(), Learned())]
+        return data.cohort.text_fingerprint, phrases, phrased.descriptions, vectors
+
+    events, labels = random_records(2, subjects=90)
+    last = {subject: cutoff for subject, cutoff, _ in sorted(labels)}
+    changed = [row if row[1] is None or row[1] <= last[row[0]] else (*row[:3], 1e9) for row in events]
+    assert seen("whole", events, 1) == seen("sharded", changed, 7)

@@ -104,3 +104,13 @@ def test_the_item_dictionaries_describe_the_mimic_demo(mimic, tmp_path):
     assert described.coverage(cohort.event_counts)["own words"] < 0.1
     assert all(text.strip() and "\n" not in text for text in described.texts)
     assert described.texts[cohort.codes.index("LAB//220045//bpm")] == "Heart Rate (bpm)"
+
+
+def test_the_three_spellings_of_mimics_codes_read_alike(tmp_path):
+    (tmp_path / "d_labitems.csv").write_text("itemid,label\n50912,Creatinine")
+    describe = glossary(tmp_path, tmp_path / "d_labitems.csv").describe
+    up_to_0_0_7 = ["LAB//50912//mg/dL", "MEDICATION//Heparin//Administered", "MEDICATION//STOP//Heparin"]
+    from_0_1 = ["LAB//RESULT//50912//mg/dL", *up_to_0_0_7[1:]]
+    from_0_2 = [from_0_1[0], *(f"{code}//63323026201" for code in from_0_1[1:])]
+    for codes in (up_to_0_0_7, from_0_1, from_0_2):
+        assert describe(codes).texts == ["Creatinine (mg/dL)", "Heparin administered", "Heparin stopped"]

@@ -212,3 +212,26 @@ def test_aces_labels_on_the_mimic_demo(mimic, tmp_path):
     assert (cohort.length.min(), cohort.length.max()) == (1_051 + 1, 29_187 + 1)  # and the static row
     with pytest.raises(InputError, match="no label rows in the tuning split"):
         prepare(mimic, tmp_path, labels=mimic / "labels/neuro_icu_mortality_first_24h")
+
+
+def test_without_numeric_value_no_event_has_a_value(root, tmp_path):
+    column(root, DATA, "numeric_value", lambda values: pa.nulls(len(values), pa.float32()))
+    all_null = prepare(root, tmp_path / "cache")
+    edit(root, DATA, lambda table: table.drop_columns("numeric_value"))
+    absent = prepare(root, tmp_path / "cache")
+    assert absent.cohort.fingerprint == all_null.cohort.fingerprint and np.isnan(absent.events.value).all()
+
+
+@pytest.mark.parametrize(
+    ("codes", "first"),
+    [
+        (None, "Code: 0"),
+        ({"code": ["CODE//0"]}, "Code: 0"),
+        ({"code": ["CODE//0"], "description": pa.nulls(1)}, "Code: 0"),
+        ({"code": ["CODE//0", "CODE//0", "OTHER"], "description": [None, "Pulse", "Unused"]}, "Pulse"),
+    ],
+)
+def test_codes_parquet_may_be_missing_partial_bare_or_repetitive(root, tmp_path, codes, first):
+    if codes:
+        write(root / "metadata/codes.parquet", pa.table(codes))
+    assert prepare(root, tmp_path / "cache").descriptions[:2] == [first, "Code: 1"]

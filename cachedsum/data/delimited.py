@@ -22,7 +22,7 @@ _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 _FEWEST_CELLS_OF_DATA = 3
 _HEAD_BYTES = 1 << 20
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 23
 _OPEN_QUOTE = "Look for a quote that is not closed."
 
 

@@ -7,9 +7,11 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ from cachedsum.storage import Location
 
 MAX_EVENTS_PER_PILE = 4_000_000
 _PILES = 16
+_MOST_WRITERS = 4
 _BUFFERED_ROWS = 500_000
 _VALUE_NAMES = ("numeric_value", "value")
 _NOTES = {
@@ -35,7 +38,7 @@ _NOTES = {
     "midnight": "{:,} rows have a date alone, and stand at its midnight. If they were known only later, `delay` them.",
 }
 _PILE = pa.schema(
-    {"subject": pa.int64(), "time": pa.int64(), "code": pa.int32(), "value": pa.float32(), "text": pa.string()}
+    {"subject": pa.int64(), "time": pa.int64(), "code": pa.int32(), "value": pa.float32(), "text": pa.large_string()}
 )
 
 PathLike = str | os.PathLike[str]
@@ -74,7 +77,7 @@ class _EventReader:
         fix = "Name your columns with --subject, --time, --code and --value."
         scan = partial(tables.stream_table, file, required, optional, fix)
         times, numbers = Times(file, self.time, self.spelling, scan), None
-        for table in filter(len, scan()):
+        for table in _read_ahead(filter(len, scan())):
             value_name = self.value or next((name for name in _VALUE_NAMES if name in table.column_names), None)
             value, text = np.full(len(table), np.nan), pa.nulls(len(table), pa.string())
             if (self.text or "text_value") in table.column_names:
@@ -99,10 +102,22 @@ class _EventReader:
         self.zones |= {times.zone is not None: file} if times.zones else {}
 
 
+def _read_ahead(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Makes the next part on another core while this one is used."""
+    with ThreadPoolExecutor(1) as ahead:
+        coming = ahead.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = ahead.submit(next, parts, None)
+            yield part
+
+
 def _numbered(numbers: dict[str, int], texts: pa.Array, index: np.ndarray) -> np.ndarray:
     distinct = np.zeros(len(texts), np.int64)
     used = np.flatnonzero(np.bincount(index, minlength=len(texts)))  # a Parquet dictionary may hold more
-    distinct[used] = [numbers.setdefault(text, len(numbers)) for text in texts.take(used).to_pylist()]
+    own = texts.take(used).to_numpy(False)
+    found = np.fromiter(map(numbers.get, own, repeat(-1)), np.int64, len(own))
+    found[found < 0] = [numbers.setdefault(text, len(numbers)) for text in own[found < 0]]
+    distinct[used] = found
     return distinct[index]
 
 
@@ -225,7 +240,7 @@ def _deal(parts: Iterator[pa.Table], stem: Path, stride: int) -> list[Path]:
     with ExitStack() as stack:
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         outputs = [stack.enter_context(pa.ipc.new_stream(str(file), _PILE, options=options)) for file in files]
-        for part in parts:
+        for part in _read_ahead(parts):
             subject = part["subject"].to_numpy()
             pile = (subject // stride % _PILES).astype(np.uint8)
             order = np.argsort(pile, kind="stable")
@@ -257,18 +272,16 @@ def _parts_of(file: Path) -> Iterator[pa.Table]:
 
 
 def _write_shards(root: Location, piles: list[Path], ids: np.ndarray, codes: pa.Array) -> int:
-    total = 0
-    for number, file in enumerate(piles):
+    def write(number: int, file: Path) -> int:
         pile = pa.concat_tables(_parts_of(file))
-        subject, time = ids[pile["subject"].to_numpy()], pile["time"].to_numpy()
-        order = np.lexsort((time, subject))  # ties keep the table's order
-        used, code = np.unique(pile["code"].to_numpy()[order], return_inverse=True)
-        text = pile["text"].cast(pa.large_string()).take(order)
-        columns = (
-            pa.DictionaryArray.from_arrays(code.astype(np.int32), codes.take(used)),
-            pile["value"].to_numpy()[order],
-        )
-        writer.write_events(root / f"data/{number}.parquet", subject[order], time[order], *columns, text)
-        total += len(pile)
         file.unlink()
-    return total
+        pile = pile.set_column(0, "subject", [ids[pile["subject"].to_numpy()]]).combine_chunks()
+        pile = pile.sort_by([("subject", "ascending"), ("time", "ascending")])  # stable, so ties keep the table's order
+        subject, time, value = (pile[name].to_numpy() for name in ("subject", "time", "value"))
+        code = pile["code"].combine_chunks().dictionary_encode()
+        code = pa.DictionaryArray.from_arrays(code.indices, codes.take(code.dictionary))
+        writer.write_events(root / f"data/{number}.parquet", subject, time, code, value, pile["text"])
+        return len(pile)
+
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_WRITERS)) as pool:
+        return sum(pool.map(write, range(len(piles)), piles))

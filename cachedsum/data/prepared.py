@@ -104,7 +104,9 @@ class PreparedTask:
             if "text" in part:
                 numbers = [text_number.setdefault(own, len(text_number)) for own in unpack_texts(part["texts"])]
                 text[own] = np.array([*numbers, -1])[part["text"]]
-        return TaskData(cohort, events, descriptions, RawEvents(time, value, text, list(text_number)) if raw else None)
+        texts = sorted(text_number)  # so that their numbers do not depend on the sharding
+        text = np.append(np.argsort([text_number[own] for own in texts]), -1).astype(np.int32)[text]
+        return TaskData(cohort, events, descriptions, RawEvents(time, value, text, texts) if raw else None)
 
     def _merge(self) -> dict[str, Any]:
         parts: list[dict[str, np.ndarray]] = []

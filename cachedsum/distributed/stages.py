@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ RETRIES = 3
 """How often work is started again after its worker was lost."""
 
 _TOKENISED_AT_ONCE = 256
+_LABELS_PER_STALL = 10_000
 
 Row = dict[str, Any]
 Job = Callable[[Any], None]
@@ -76,12 +78,14 @@ def _run_job(jobs: "ray.ObjectRef[list[Job]]", shared: list[Any], unit: Row) -> 
     return {}
 
 
-def _run_jobs(title: str, jobs: list[tuple[Job, float]], shared: Any, hardware: Hardware, reporter: Reporter) -> None:
+def _run_jobs(
+    title: str, jobs: list[tuple[Job, float]], shared: Any, hardware: Hardware, reporter: Reporter, **options: Any
+) -> None:
     """Call each job with `shared`, which a node holds once. The jobs come with their sizes; the largest go first."""
     units = sorted(({"job": at, "size": size} for at, (_, size) in enumerate(jobs)), key=lambda unit: -unit["size"])
     work = partial(_guarded, partial(_run_job, ray.put([job for job, _ in jobs]), [ray.put(shared)]))
     with reporter.stage(title, len(units), sum(size for _, size in jobs)) as stage:
-        for row in _map(title, units, lambda batch: work(batch), hardware, max_retries=RETRIES):
+        for row in _map(title, units, lambda batch: work(batch), hardware, max_retries=RETRIES, **options):
             stage.advance(1, row["size"])
 
 
@@ -120,7 +124,10 @@ def compute(
     jobs: list[tuple[Job, float]] = [
         (partial(_compute, store, own), len(data[own.task].cohort.label)) for own in trials
     ]
-    _run_jobs(f"Computing {name}", jobs, data, hardware, reporter)
+    # A fit shows no progress until it ends, so a large one is given longer before it counts as stalled.
+    minutes = hardware.wanted.stall_minutes * max(max(size for _, size in jobs) / _LABELS_PER_STALL, 1)
+    patient = replace(hardware, wanted=hardware.wanted.model_copy(update={"stall_minutes": minutes}))
+    _run_jobs(f"Computing {name}", jobs, data, patient, reporter, num_cpus=hardware.wanted.cpus_per_trial)
 
 
 def _compute(store: VectorStore, trial: Trial, data: dict[str, TaskData]) -> None:

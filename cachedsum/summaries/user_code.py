@@ -39,7 +39,7 @@ class UserCode:
         root = Path(places[0]).parent if places else None
         if not root or not _files_of(module, root):
             raise InputError(f"{what}: there is no module {module} in {folder or 'this folder'}, nor is one installed.")
-        is_installed = root.name in ("site-packages", "dist-packages")
+        is_installed = root.name in ("site-packages", "dist-packages") or root == Path(ast.__file__).parent
         sources: dict[str, str] = {}
         waiting = _files_of(module, root)
         for file in waiting:

@@ -21,7 +21,6 @@ FOLDS = 5
 _MOST_ROUNDS, _PATIENCE = 3_000, 60
 _LIMIT = 5.0
 _TREES = {
-    "learning_rate": 0.03,
     "num_leaves": 15,
     "min_data_in_leaf": 20,
     "feature_fraction": 0.15,
@@ -30,7 +29,6 @@ _TREES = {
     "lambda_l2": 10.0,
     "max_bin": 63,
     "feature_pre_filter": False,
-    "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
@@ -88,7 +86,7 @@ def apply(state: State, table: np.ndarray) -> np.ndarray:
     import lightgbm
 
     boosters = [lightgbm.Booster(model_str=text) for text in unpack_texts(state["trees"])]
-    outputs = np.mean([own.predict(table, raw_score=True, num_threads=1) for own in boosters], axis=0)
+    outputs = np.mean([own.predict(table, raw_score=True) for own in boosters], axis=0)
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
 
 
@@ -98,6 +96,8 @@ def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str
 
     kind, own, splits, fits = problem.kind, table[problem.rows], problem.splits(), []
     common = _TREES | {"objective": kind.trees_objective, "num_class": kind.outputs, "seed": problem.seed % 2**31}
+    # Larger steps on more rows keep the number of rounds from growing with them.
+    common["learning_rate"] = min(0.03 * max(len(own) / 4_000, 1) ** 0.5, 0.15)
     dataset = lightgbm.Dataset(own, problem.targets, params=common, free_raw_data=False)
     for settings in candidates:
         callbacks: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: problem.on_step()]
@@ -106,7 +106,7 @@ def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str
         )["cvbooster"]
         out_of_fold, rounds = np.empty((len(own), kind.outputs)), folds.best_iteration
         for booster, (_, left_out) in zip(folds.boosters, splits, strict=True):
-            scores = booster.predict(own[left_out], num_iteration=rounds, raw_score=True, num_threads=1)
+            scores = booster.predict(own[left_out], num_iteration=rounds, raw_score=True)
             out_of_fold[left_out] = scores.reshape(len(left_out), -1)
         state = {"trees": pack_texts([_without_ranges(booster.model_to_string(rounds)) for booster in folds.boosters])}
         fits.append(Fitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))
