@@ -33,7 +33,7 @@ def _write_shard(root, number):
     return lengths
 
 
-def _run(root, lengths, labels_per_subject):
+def _run(root, lengths, labels_per_subject, recommended=False):
     """Labels are spread evenly over each record. A baseline and a cached trial run for one epoch."""
     share = np.arange(1, labels_per_subject + 1) / labels_per_subject
     time = (lengths[:, None] * share).astype(np.int64).ravel() * _MINUTE
@@ -43,9 +43,12 @@ def _run(root, lengths, labels_per_subject):
         sweep = {"data": str(root), "tasks": {"task": str(root / "labels/task")}, "cache": "cache"}
         sweep["summarizers"] = {"pooled": {"kind": "pooled", "model": SMALL_MODERNBERT}}
         sweep |= {"grid": {"N": 8, "S": 512, "seed": 0}, "training": {"max_epochs": 1}}
+        if recommended:
+            sweep["summarizers"] = {"recommended": {"kind": "learned", "S": "all", "integration": "direct"}}
         Path(scratch, "sweep.yaml").write_text(json.dumps(sweep))
         run = watch("run", f"{scratch}/sweep.yaml", "--out", f"{scratch}/run", memory=True)
     stage = f"{len(lengths):,} subjects, {lengths.sum() / 1e6:.0f} million events, {len(subject):,} labels"
+    stage += ", `recommended`" * recommended
     measured = "; ".join(f"{name} {seconds:.0f} s, {run.peak_gb[name]:.1f} GB" for name, seconds in run.seconds.items())
     if (len(lengths), labels_per_subject) != (SUBJECTS, 1):
         return Row(stage, measured)
@@ -61,3 +64,5 @@ def rows(data):
                 lengths += pool.starmap(_write_shard, [(root, number) for number in shards])
             for labels_per_subject in label_counts:
                 yield _run(root, np.concatenate(lengths), labels_per_subject)
+            if subjects < SUBJECTS:
+                yield _run(root, np.concatenate(lengths), 1, recommended=True)

@@ -1,7 +1,7 @@
 """Running a sweep, or only its summaries."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +134,9 @@ def _complete(driver: Driver, plan: Plan, ledger: Ledger) -> "ResultGrid | None"
     def tuning_for(trials: list[Trial]) -> Tuning:
         data = driver.load(plan)
         sources = _sources_for(trials, driver, plan, data, ledger)
+        with_values = any(isinstance(own, Encoded) and own.with_values for own in sources.values())
+        if not with_values and all(trial.has_network for trial in trials):  # half of the data is then not needed
+            data = {task: replace(own, raw_events=None) for task, own in data.items()}
         return Tuning.of(plan, data, sources, ledger, driver.hardware, driver.reporter)
 
     described, result_grid = str(driver.hardware), None  # now, as the cluster may be out of reach at the end

@@ -126,6 +126,8 @@ def test_the_online_predictor_stands_alone(home, run, bundle):
         assert predictor.predict(summary, own, summary["prediction_time"]) == pytest.approx(truth, abs=1e-5)
     with pytest.raises(ValueError, match="needs the prediction_time"):
         predictor.predict(summary, own)
+    with pytest.raises(ValueError, match="from after the prediction_time"):
+        predictor.predict(summary, own, pd.Timestamp("2099-01-01"))
 
     script = "import sys; sys.modules.update(dict.fromkeys(['torch', 'ray', 'cachedsum', 'pyarrow', 'lightgbm']))\n"
     script += f"summary = {{'summary': {summary['summary'].tolist()}, 'previous_time': None}}\n"

@@ -82,6 +82,11 @@ def test_the_manuals_tasks_run_through_to_a_report(home, mimic):
     assert "Leakage audit" in page and "Delayed by 7d" in page and "RMSE" in page
 
 
+def test_a_model_of_an_aces_task_predicts_that_tasks_rows(home, mimic):
+    bundle = cachedsum.export(home / "run", home / "bundle", task="readmission")
+    assert cachedsum.predict(bundle, mimic, home / "readmission.yaml", home / "out.parquet", split="held_out") == 19
+
+
 def test_init_writes_a_sweep_that_plan_finds_sound(home, mimic):
     file = cachedsum.init(mimic, mimic / "labels/readmission_30d", home / "proposed.yaml", quiet=True)
     sweep = yaml.safe_load((home / "proposed.yaml").read_text())

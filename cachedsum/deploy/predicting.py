@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachedsum.config import Task
-from cachedsum.data import writer
+from cachedsum.data import aces, writer
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.label_kinds import kind_from_json
@@ -171,7 +171,11 @@ def _study(about: dict[str, Any], request: _Request, cache: str) -> Study:
     content["grid"] = {"N": about["events"]} | ({"S": trial["S"], "source": trial["source"]} if summarizer else {})
     sweep, dataset = load_sweep(content), Dataset.open(Location.parse(data))
     form = LabelFormat(column=about["label_column"], subjects=dataset.subject_map())
-    rows = read_labels("--labels", Location.parse(labels), form, kind_from_json(about["label"]))
+    rows: Labels | aces.AcesTask
+    if aces.is_task_file(str(labels)) and about["label"]["kind"] == "binary":
+        rows = aces.AcesTask.open("--labels", str(labels), None, dataset, Location(cache))
+    else:
+        rows = read_labels("--labels", Location.parse(labels), form, kind_from_json(about["label"]))
     computed = {name: computed_summarizer(name, own) for name, own in sweep.summarizers.items() if not own.model}
     if "class" in summarizer and computed[_NAME].key != summarizer["key"]:
         raise InputError(

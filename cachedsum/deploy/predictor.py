@@ -55,6 +55,9 @@ class Predictor:
         `events` end with the newest, and only the last N count. If the model excludes or delays codes, give enough
         for N to be left, and the `prediction_time`. Events after that time are never used.
         """
+        summarised = None if summary is None else _plain_time(summary["previous_time"])
+        if summarised and (now := _plain_time(prediction_time)) and summarised > now:
+            raise ValueError("The summary holds events from after the prediction_time. Use an earlier one.")
         outputs = self.outputs(summary, self._known_at(events, prediction_time))
         label = self.about["label"]
         if label["kind"] == "regression":
