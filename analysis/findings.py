@@ -250,14 +250,6 @@ class Findings:
         values = self.values(axis, arm)[:: -1 if axis == "S" else 1]
         for first, second in itertools.combinations(values, 2):
             a, b = ({"arm": arm, axis: value} | at for value in (first, second))
-            best = self.best_by_summarizer
-            # Summarizers with axes of their own may share no cell.
-            if (
-                axis == "summarizer"
-                and {first, second} <= best.keys()
-                and pair_up(self.run, a | {"task": self.task}, b).empty
-            ):
-                a, b = best[first], best[second]
             names = {"first": axis_statement(axis, first), "second": axis_statement(axis, second)}
             yield Question(a, b, {"axis": axis, **names, **at})
 

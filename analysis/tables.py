@@ -70,10 +70,7 @@ def design(findings: Findings) -> Table | None:
         "Comparison": "{comparison}",
         f"Mean {findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}",
     }
-    caption = (
-        "Each difference is averaged over the cells that both sides have; summarizers that share none meet in their "
-        f"best configurations. {_family_note(findings.design)}"
-    )
+    caption = f"Each difference is averaged over all other axes of the grid. {_family_note(findings.design)}"
     return Table("Design choices", caption, _named_contrasts(findings.design), columns | TEST_COLUMNS)
 
 

@@ -216,3 +216,11 @@ def test_each_budget_names_the_best_model_within_it(run):
         within = run.select().query(f"{row.cost} <= {row.budget}")
         assert row.tuning == pytest.approx(within.tuning_auroc.max())
     assert rows.query("cost == 'inference_ms'").model.iloc[0].startswith("N=8, paper summary, FiLM, recent history")
+
+
+def test_summarizers_with_axes_of_their_own_can_be_compared(tmp_path):
+    own = {"kind": "text", "model": "m", "S": "all", "integration": "token"}
+    write_simulated_run(tmp_path, 3_000, {"grid": {"N": 8}, "summarizers.own": own})
+    result = analysis.compare(tmp_path, {"summarizer": "paper"}, {"summarizer": "own"})
+    assert (len(result.differences), result.verdict) == (3, "better")
+    assert analysis.Findings(tmp_path).design.axis.tolist() == ["summarizer"]
