@@ -30,6 +30,7 @@ SUMMARIZERS = {
 CONTROLS = {"shuffled": True, "no_tail": True, "stale": 64, "logistic": True, "trees": True}
 
 
+PERMUTATIONS = 8
 RECOMMENDED = {"arm": "cached", "summarizer": "recommended"}
 MODELS = {
     "8 events": {"arm": "baseline"},
@@ -61,25 +62,27 @@ def run(source, folder, trained, tested, name="", **changes):
 
 def run_on_permuted_labels(source, folder):
     labels = pd.read_parquet(folder / "meds/labels/in_hospital_mortality")
-    labels["boolean_value"] = np.random.default_rng(0).permutation(labels.boolean_value)
-    labels.to_parquet(folder / "permuted.parquet")
-    return run(
-        source, folder, "a", "b", "permuted", tasks={"noise": folder / "permuted.parquet"}, oracle=None, controls=None
-    )
+    tasks = {f"permutation {number}": folder / f"permuted-{number}.parquet" for number in range(PERMUTATIONS)}
+    for number, file in enumerate(tasks.values()):
+        labels.assign(boolean_value=np.random.default_rng(number).permutation(labels.boolean_value)).to_parquet(file)
+    changes = {"tasks": tasks, "oracle": None, "controls": None, "grid.seed": 0}
+    return run(source, folder, "a", "b", "permuted", **changes)
 
 
 def interval(test):
-    return f"{test.estimate:+.3f} [{test.ci_low:+.3f}, {test.ci_high:+.3f}], {test.verdict}"
+    return f"{test.estimate:+z.3f} [{test.ci_low:+z.3f}, {test.ci_high:+z.3f}]"
 
 
 def print_table(runs):
-    """Each run's comparisons are one family."""
     others = {name: own for name, own in (MODELS | TWINS).items() if own != RECOMMENDED}
     tests = [analysis.adjust([analysis.compare(run, RECOMMENDED, own) for own in others.values()]) for run in runs]
     for name, selection in (MODELS | TWINS).items():
         cells = [f"{run.select(**selection).auroc.mean():.3f}" for run in runs]
         cells += [interval(family[list(others).index(name)]) if name in others else "" for family in tests]
         print(f"| {name} | {' | '.join(cells)} |")
+    print("Holm p over this table:", *([round(test.p_adjusted, 3) for test in family] for family in tests))
+    for run in runs:
+        print(analysis.Findings(run).oracle[["a", "b", "p_adjusted", "verdict"]].to_string(index=False))
     for summarizer in SUMMARIZERS:
         shuffled = {"arm": "shuffled", "summarizer": summarizer}
         print(
@@ -112,4 +115,5 @@ if __name__ == "__main__":
     print_table(runs)
     draw(runs, folder / "physionet2012.png")
     permuted = analysis.load(run_on_permuted_labels(source, folder))
-    print("On permuted labels:", permuted.select(arm="cached").groupby("summarizer").auroc.mean().round(3).to_dict())
+    print("On permuted labels:")
+    print(permuted.select(arm="cached").groupby("summarizer").auroc.agg(["mean", "min", "max"]).round(3))
