@@ -218,12 +218,3 @@ def test_bad_input_gives_status_2_and_one_message(finished, arguments, message):
 def test_help_imports_nothing_heavy():
     script = "import sys, cachedsum.cli; print({'numpy', 'pyarrow', 'pydantic', 'ray', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-def test_the_mimic_demo_with_one_class_in_a_split(mimic, tmp_path):
-    tasks = {name: mimic / "labels" / name for name in ("icu_mortality_first_24h", "readmission_30d")}
-    sweep = {"name": "mimic", "data": mimic, "tasks": tasks, "descriptions": mimic / "item_names"}
-    sweep |= {"summarizers": {"text": {"kind": "text", "model": SMALL_BERT}}, "grid": {"N": 8, "S": 4, "seed": 0}}
-    results = pd.DataFrame(cachedsum.run(sweep, tmp_path / "run", quiet=True).status.trials)
-    assert results.auroc.isna().tolist() == [True, True, False, False]
-    assert results.stopped_on.tolist() == ["auroc", "auroc", "loss", "loss"]

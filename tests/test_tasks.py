@@ -43,7 +43,9 @@ def home(mimic, tmp_path_factory, one_ray):
     stays.to_csv(home / "stays.csv", index=False)
     label = stays.code.str.extract("(HOME|DIED)")[0].fillna("FACILITY")
     stays[["subject_id", "prediction_time"]].assign(label=label).to_csv(home / "destination.csv", index=False)
-    (home / "sweep.yaml").write_text(examples("docs/tasks.md", "yaml")[0] + "cache: cache\n")
+    (home / "sweep.yaml").write_text(
+        examples("docs/tasks.md", "yaml")[0] + "cache: cache\ndescriptions: mimic/item_names\n"
+    )
     return home
 
 
@@ -68,8 +70,9 @@ def test_the_manuals_tasks_run_through_to_a_report(home, mimic):
             ["subject_id", "prediction_time"]
         )
         assert run.held_out(task).iloc[:, :3].to_numpy().tolist() == expected.iloc[:, :3].to_numpy().tolist()
-    assert run.select(task="mortality").auroc.isna().all()  # held_out has one class
-    assert set(run.select(task="readmission").stopped_on) == {"loss"}  # and here tuning has
+    one_class = run.select(task=["readmission", "mortality"])  # in tuning and in held_out
+    assert one_class.auroc.isna().tolist() == [False, False, True, True]
+    assert one_class.stopped_on.tolist() == ["loss", "loss", "auroc", "auroc"]
 
     trial = run.select(task="days_left").iloc[0]
     own = run.predictions(trial.trial_id)
@@ -83,8 +86,12 @@ def test_the_manuals_tasks_run_through_to_a_report(home, mimic):
 
 
 def test_a_model_of_an_aces_task_predicts_that_tasks_rows(home, mimic):
-    bundle = cachedsum.export(home / "run", home / "bundle", task="readmission")
-    assert cachedsum.predict(bundle, mimic, home / "readmission.yaml", home / "out.parquet", split="held_out") == 19
+    [trial] = analysis.load(home / "run").select(task="readmission", arm="cached").trial_id
+    bundle = cachedsum.export(home / "run", home / "bundle", trial)
+    options = {"split": "held_out", "descriptions": [mimic / "item_names"]}
+    assert cachedsum.predict(bundle, mimic, home / "readmission.yaml", home / "out.parquet", **options) == 19
+    expected = pd.read_parquet(home / f"run/predictions/{trial}.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(home / "out.parquet"), expected, atol=1e-5)
 
 
 def test_init_writes_a_sweep_that_plan_finds_sound(home, mimic):

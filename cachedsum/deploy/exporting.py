@@ -84,7 +84,7 @@ def export(
     for name, content in files.items():
         (target / name).write_bytes(content)
     (target / "vocabulary.json").write_json(list(map(_entry, vocabulary)))
-    if summarizer:
+    if summarizer and state:
         (target / "summarizer.npz").write_arrays(state)
     (target / "bundle.json").write_json(bundle)  # last, as it marks the bundle as whole
     return str(target)

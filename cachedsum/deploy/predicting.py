@@ -22,7 +22,7 @@ from cachedsum.data.tables import STATIC
 from cachedsum.data.windows import Window
 from cachedsum.deploy.predictor import FORMAT_VERSION, Predictor
 from cachedsum.driver import Driver
-from cachedsum.errors import InputError
+from cachedsum.errors import DamagedFileError, InputError
 from cachedsum.progress import Reporter
 from cachedsum.runs.folder import predictions_table
 from cachedsum.runs.study import Study, computed_summarizer
@@ -258,7 +258,10 @@ def _summaries(bundle: Location, about: dict[str, Any], data: TaskData, driver: 
     if not (summarizer := about["summarizer"]):
         return np.zeros(len(data.cohort.label))
     window = Window(about["events"], about["trial"]["S"], about["trial"]["source"])
-    state = (bundle / "summarizer.npz").read_arrays()
+    try:
+        state = {} if "model" in summarizer and not summarizer["values"] else (bundle / "summarizer.npz").read_arrays()
+    except DamagedFileError:
+        raise InputError(f"{bundle / 'summarizer.npz'} is missing or damaged. Copy or export it again.") from None
     if _NAME in driver.study.computed:
         return driver.study.computed[_NAME].apply(state, data, window)
     model = LanguageModel(summarizer["model"], summarizer["revision"], summarizer["precision"])
