@@ -1,6 +1,6 @@
 """`import csv` against the same conversion in pandas, on a made-up long table with text ids and mixed values."""
 
-import resource
+import re
 import tempfile
 from pathlib import Path
 
@@ -45,7 +45,9 @@ def with_pandas(file, root):
 
 
 def _measured(work, file, root):
-    return timed(work, file, root)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    seconds = timed(work, file, root)[0]
+    # The peak that getrusage gives would be the parent process's.
+    return seconds, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
 
 
 def rows(data):
