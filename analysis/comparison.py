@@ -185,7 +185,7 @@ def compare_pairs(
     test = scorer.test(pairs, {"a": 1, "b": -1})
     mean_b = float(pd.Series(scores_b).groupby(pairs.cell.to_numpy()).mean().mean())
     sizes = pairs.cell.nunique(), scorer.rows.subjects
-    means, margin = (mean_b + test.estimate, mean_b), float(f"{margin * scorer.measure.margin_unit:.3g}")
+    means, margin = (mean_b + test.estimate, mean_b), scorer.measure.scaled(margin)
     return Comparison(a, b, scorer.measure, *means, test, scores_a - scores_b, *sizes, margin, test.p_value)
 
 

@@ -57,8 +57,7 @@ class Findings:
 
     @property
     def scaled_margin(self) -> float:
-        """In the measure's own units."""
-        return float(f"{self.margin * self.measure.margin_unit:.3g}")
+        return self.measure.scaled(self.margin)
 
     def values(self, axis: str, arm: str = "cached") -> list[Any]:
         """The planned values of an axis: numbers in rising order, names in the sweep's."""

@@ -45,6 +45,10 @@ class Measure(ABC):
     def margin_unit(self) -> float:
         return 1.0
 
+    def scaled(self, margin: float) -> float:
+        """The margin of equivalence in the measure's own units."""
+        return float(f"{margin * self.margin_unit:.3g}")
+
     def predictions(self, table: pa.Table) -> np.ndarray:
         return table[self.prediction_column].to_numpy()
 

@@ -21,7 +21,7 @@ from cachedsum.runs.advice import FEW
 from cachedsum.runs.plan import Plan
 from cachedsum.runs.study import Study
 from cachedsum.runs.trials import safe_name
-from cachedsum.storage import Location
+from cachedsum.storage import Location, PathLike
 from cachedsum.sweep_file import load_sweep
 
 PAPERS_MODEL = "thomas-sounack/BioClinical-ModernBERT-base"
@@ -42,8 +42,6 @@ _SAMPLED_SHARDS = 3
 _TAILS, _SIZES = (8, 16, 32, 64, 128, 256), (128, 256, 512)
 # What one CPU core gets through in about ten minutes, in events: with the small language model, and in one epoch each.
 _TEXT_EVENTS_PER_CORE, _TRAINED_EVENTS_PER_CORE = 250_000, 2_000_000
-
-PathLike = str | os.PathLike[str]
 
 
 def init(

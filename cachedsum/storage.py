@@ -20,6 +20,8 @@ from pyarrow import fs
 
 from cachedsum.errors import DamagedFileError, InputError
 
+PathLike = str | os.PathLike[str]
+
 
 @cache
 def _filesystem(scheme: str, bucket: str, options: str) -> fs.FileSystem:

@@ -67,8 +67,7 @@ class AcesTask:
 
     @cached_property
     def folder(self) -> Location:
-        shards = [(str(shard.file), shard.stamp) for shard in self.dataset.shards]
-        key = digest(_aces_version(), self.definition.hex(), (self.predicates or b"").hex(), shards)
+        key = digest(_aces_version(), self.definition.hex(), (self.predicates or b"").hex(), self.dataset.stamps)
         return self.cache / f"labels-v{FORMAT_VERSION}" / key
 
     def missing_shards(self) -> set[int]:

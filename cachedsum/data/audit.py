@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from cachedsum.choices import MIN_SUBJECTS
 from cachedsum.data import windows
-from cachedsum.data.cohort import TaskData
+from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
 
@@ -59,10 +59,16 @@ def _deaths(data: TaskData) -> Iterator[Finding]:
         yield {"kind": "death", "code": code, "text": f"{text} Remove those label rows, or `exclude` the code."}
 
 
+def _last_events(cohort: Cohort, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their places in `Events`, and their indexes into `rows`."""
+    sizes = np.minimum(cohort.length[rows], _LAST_EVENTS)
+    return windows.positions(cohort.end[rows] - sizes, cohort.end[rows]), np.repeat(np.arange(len(rows)), sizes)
+
+
 def _billing(data: TaskData, rows: np.ndarray) -> Iterator[Finding]:
     cohort = data.cohort
-    sizes = np.minimum(cohort.length[rows], _LAST_EVENTS)
-    at, row = windows.positions(cohort.end[rows] - sizes, cohort.end[rows]), np.repeat(rows, sizes)
+    at, index = _last_events(cohort, rows)
+    row = rows[index]
     is_billing = np.array([code.startswith(BILLING_PREFIXES) for code in cohort.codes])
     affected = len(
         np.unique(row[is_billing[data.events.code[at]] & (data.raw.time[at] == cohort.prediction_time[row])])
@@ -79,16 +85,16 @@ def _telling_codes(data: TaskData, rows: np.ndarray) -> Iterator[Finding]:
     cohort = data.cohort
     groups = {name: member[rows] for name, member in cohort.kind.groups(cohort.label).items()}
     groups = {name: member for name, member in groups.items() if MIN_SUBJECTS <= member.sum() < len(rows)}
-    sizes = np.minimum(cohort.length[rows], _LAST_EVENTS)
-    last = windows.positions(cohort.end[rows] - sizes, cohort.end[rows]), np.repeat(np.arange(len(rows)), sizes)
+    last = _last_events(cohort, rows)
     scopes = {f"among the last {_LAST_EVENTS} events": last, "in the history": cohort.usual_events(rows)}
     can_be_named = cohort.can_be_named
     largest_p = _FALSE_ALARMS / (3 * max(can_be_named.sum() * len(groups), 1))
     for scope, (at, row) in scopes.items():
         code = data.events.code[at]
         present = sparse.csr_array((np.ones(len(at), bool), (code, row)), shape=(len(cohort.codes), len(rows)))
+        present = present.astype(np.int32)
         for name, member in groups.items():
-            for number, strength, p_value, text in _by_presence(present.astype(np.int32), member, scope, name):
+            for number, strength, p_value, text in _by_presence(present, member, scope, name):
                 if can_be_named[number] and p_value < largest_p:
                     yield _finding(cohort.codes[number], strength, text)
     at, row = scopes["in the history"]

@@ -25,7 +25,7 @@ from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.spelling import Numbers, Spelling, Times
 from cachedsum.data.subjects import MAP_FILE, SubjectMap, id_texts
 from cachedsum.errors import InputError
-from cachedsum.storage import Location
+from cachedsum.storage import Location, PathLike
 
 MAX_EVENTS_PER_PILE = 4_000_000
 _PILES = 16
@@ -40,8 +40,6 @@ _NOTES = {
 _PILE = pa.schema(
     {"subject": pa.int64(), "time": pa.int64(), "code": pa.int32(), "value": pa.float32(), "text": pa.large_string()}
 )
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass

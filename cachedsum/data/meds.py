@@ -61,6 +61,11 @@ class Dataset:
             shards.append(Shard(file, folder if slash else "", info.size, _stamp(file, info)))
         return cls(root, shards)
 
+    @property
+    def stamps(self) -> list[tuple[str, tuple[int, ...]]]:
+        """For cache keys: it changes whenever a shard does."""
+        return [(str(shard.file), shard.stamp) for shard in self.shards]
+
     def about(self) -> dict[str, str]:
         """The name and version that dataset.json gives, if any."""
         file = self.metadata_file("dataset.json")

@@ -42,9 +42,16 @@ class PreparedTask:
 
     @cached_property
     def folder(self) -> Location:
-        shards = [(str(shard.file), shard.stamp) for shard in self.dataset.shards]
         rows = self.labels.subject_id, self.labels.prediction_time, self.labels.time_zone
-        key = digest(shards, *rows, self.splits.key, self.depth, self.rules.exclude, self.rules.delay, self.with_text)
+        key = digest(
+            self.dataset.stamps,
+            *rows,
+            self.splits.key,
+            self.depth,
+            self.rules.exclude,
+            self.rules.delay,
+            self.with_text,
+        )
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
 
     def excerpt_file(self, shard: int) -> Location:

@@ -1,6 +1,5 @@
 """Applying a bundle to a MEDS data set: the offline step that makes summaries, and the online step after it."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,14 +26,12 @@ from cachedsum.progress import Reporter
 from cachedsum.runs.folder import predictions_table
 from cachedsum.runs.study import Study, computed_summarizer
 from cachedsum.runs.workload import Encoding
-from cachedsum.storage import Location
+from cachedsum.storage import Location, PathLike
 from cachedsum.summaries import summarizers
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.language_model import LanguageModel
 from cachedsum.summaries.values import with_values
 from cachedsum.sweep_file import load_sweep
-
-PathLike = str | os.PathLike[str]
 
 _FILES = ("bundle.json", "vocabulary.json", "model.onnx")
 _NAME = "bundle"

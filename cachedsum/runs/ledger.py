@@ -119,7 +119,7 @@ def _manifest(plan: Plan, earlier: dict[str, Any]) -> dict[str, Any]:
             entry |= {"about": study.computed[name].about, "key": study.computed[name].key}
         before = earlier.get("summarizers", {}).get(name, {})
         windows = {(trial.task, trial.window) for trial in plan.possible if trial.summarizer == name}
-        count = sum(np.count_nonzero(plan.cohorts[task].length > window.tail) for task, window in windows if window)
+        count = sum(np.count_nonzero(plan.cohorts[task].has_window(window)) for task, window in windows if window)
         summarizers[name] = (before if entry.items() <= before.items() else {}) | entry | {"windows": int(count)}
     return {
         "method_version": METHOD_VERSION,

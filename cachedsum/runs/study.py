@@ -76,6 +76,7 @@ class Study:
     def tasks(self) -> dict[str, PreparedTask]:
         """Needs the labels of `aces_tasks` to have been extracted."""
         sweep, tasks = self.sweep, {}
+        place = self.splits, _depth(sweep), self.cache
         with_text = any(own.values or own.kind == "custom" for own in sweep.summarizers.values())
         for name, source in self.sources.items():
             task = self.task_settings[name]
@@ -84,7 +85,6 @@ class Study:
             # Of two delays for one pattern, the longer comes last and so stays.
             delays = sorted([*sweep.delay.items(), *task.delay.items()], key=lambda own: duration_microseconds(own[1]))
             rules = CodeRules((*sweep.exclude, *task.exclude), tuple(dict(delays).items()))
-            place = self.splits, _depth(sweep), self.cache
             tasks[name] = PreparedTask(name, self.dataset, source, *place, rules, with_text, sweep.min_subjects)
         return tasks
 

@@ -2,14 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure, unseen
+from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure
 from cachedsum.hashing import digest
 from cachedsum.storage import Location
+from cachedsum.summaries.cache_folder import CacheFolder
 from cachedsum.summaries.language_model import LanguageModel
 from cachedsum.summaries.passages import KEY
 
@@ -72,8 +74,7 @@ class CacheIndex:
 
 
 @dataclass(frozen=True)
-class SummaryCache:
-    root: Location
+class SummaryCache(CacheFolder):
     model: LanguageModel
 
     @property
@@ -84,14 +85,9 @@ class SummaryCache:
         """Named after its keys, so that work which is retried or done twice leaves one file."""
         return self.folder / f"{digest(keys)}.parquet"
 
-    def describe(self) -> None:
-        self.folder.parent.keep_from_uploads()
-        (self.folder / "about.json").write_json(asdict(self.model))
-
-    def check_visible(self) -> None:
-        """On a worker, after `describe`. A node that lacks the mount would write shards to its own disk."""
-        if not (self.folder / "about.json").is_file():
-            raise unseen(self.root)
+    @property
+    def about(self) -> dict[str, Any]:
+        return asdict(self.model)
 
     def write(self, keys: np.ndarray, vectors: np.ndarray) -> None:
         if not np.isfinite(vectors).all():

@@ -1,15 +1,16 @@
 """Summarizers without a language model, and their part of the cache: one file per task, window and seed."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.windows import Window
-from cachedsum.errors import DamagedFileError, unseen
+from cachedsum.errors import DamagedFileError
 from cachedsum.hashing import digest
 from cachedsum.storage import Location
+from cachedsum.summaries.cache_folder import CacheFolder
 
 FORMAT_VERSION = 1
 
@@ -37,8 +38,7 @@ class Computed(Protocol):
 
 
 @dataclass(frozen=True)
-class VectorStore:
-    root: Location
+class VectorStore(CacheFolder):
     summarizer: Computed
 
     @property
@@ -58,13 +58,12 @@ class VectorStore:
         inputs = self.inputs(data.cohort, data.descriptions)
         return self.folder / f"{digest(self.summarizer.key, inputs, window, seed * self.depends_on_seed)}.npz"
 
-    def describe(self) -> None:
-        self.folder.parent.keep_from_uploads()
-        (self.folder / "about.json").write_json({"summarizer": self.summarizer.about})
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"summarizer": self.summarizer.about}
 
     def compute(self, data: TaskData, window: Window, seed: int) -> None:
-        if not (self.folder / "about.json").is_file():
-            raise unseen(self.root)
+        self.check_visible()
         state, vectors = self.summarizer.fit(data, window, seed)
         self.file(data, window, seed).write_arrays(state | {"vectors": vectors.astype(np.float32)})
 
