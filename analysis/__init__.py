@@ -9,6 +9,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from .choice import Choice, chosen_model
 from .comparison import MARGIN, Comparison, adjust, compare
 from .errors import AnalysisError
 from .findings import Findings, comparisons
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AnalysisError",
+    "Choice",
     "Comparison",
     "Findings",
     "Run",
     "adjust",
+    "chosen",
     "compare",
     "comparisons",
     "figure",
@@ -34,6 +37,11 @@ __all__ = [
     "table",
     "write_report",
 ]
+
+
+def chosen(run: Any, task: str | None = None) -> Choice | None:
+    """The trial that the report names and `cachedsum export` writes, with the reason. None if none has finished."""
+    return chosen_model(Findings(run, task))
 
 
 def figure(run: Any, name: str, task: str | None = None, margin: float = MARGIN) -> "Chart":

@@ -9,6 +9,7 @@ from .findings import Findings
 from .run import Run
 from .wording import AXIS_NAMES, configuration_name, counted, difference, listed
 
+_NEARLY_PERFECT_AUROC = 0.99
 _RELATIONS = {
     "better": "beats",
     "worse": "loses to",
@@ -144,6 +145,15 @@ def _certainty(findings: Findings, gain: pd.DataFrame) -> str:
 
 def _lower_first(text: str) -> str:
     return text[:1].lower() + text[1:]
+
+
+def too_good(findings: Findings) -> str | None:
+    """The last line of defence against a leak that the audit has missed. Small splits give such scores by luck."""
+    tuning = findings.run.manifest["tasks"][findings.task]["splits"]["tuning"]
+    best = findings.done.tuning_auroc.max()
+    if not best >= _NEARLY_PERFECT_AUROC or tuning["subjects"] < 50:
+        return None
+    return f"A model of {findings.task} has a tuning AUROC of {best:.3f}. So high a score usually comes from a leak."
 
 
 def incompleteness(run: Run) -> str | None:

@@ -207,18 +207,21 @@ class Findings:
         """Each summarizer's best configuration against each control, and its shuffled twin against the baseline."""
         arms, questions = set(self.planned.arm), []
         for (summarizer, best), n in itertools.product(self.best_by_summarizer.items(), self.values("N")):
-            own, about = best | {"N": n}, {"N": n, "summarizer": summarizer}
-            twins = [{"arm": arm} for arm in MIRRORING_CONTROLS if arm in arms and arm != "stale"]
-            twins += [{"arm": "stale", "lag": lag} for lag in self.values("lag", "stale")]
-            others = [own | twin for twin in twins] + [{"arm": arm} for arm in ("logistic", "trees") if arm in arms]
-            for other in others:
-                name = _CONTROL_NAMES[other["arm"]].format_map(other)
-                questions.append(
-                    Question(own, other, about | {"comparison": f"Summary against {name}", "against": name})
-                )
+            cached, about = best | {"N": n}, {"N": n, "summarizer": summarizer}
+            pairs = [(cached, cached | {"arm": arm}) for arm in MIRRORING_CONTROLS if arm in arms and arm != "stale"]
+            # Only a recent summary can go stale.
+            recent = cached | {"source": "recent"}
+            pairs += [(recent, recent | {"arm": "stale", "lag": lag}) for lag in self.values("lag", "stale")]
+            pairs += [(cached, {"arm": arm}) for arm in ("logistic", "trees") if arm in arms]
+            for model, control in pairs:
+                name = _CONTROL_NAMES[control["arm"]].format_map(control)
+                names: dict[str, Any] = {"comparison": f"Summary against {name}", "against": name}
+                if model != cached:  # the answer speaks of the best configuration alone
+                    names = {"comparison": f"The recent summary against {name}", "against": None}
+                questions.append(Question(model, control, about | names))
             if "shuffled" in arms:
                 comparison = {"comparison": "Shuffled summary against the baseline", "against": None}
-                questions.append(Question(own | {"arm": "shuffled"}, self.baseline, about | comparison))
+                questions.append(Question(cached | {"arm": "shuffled"}, self.baseline, about | comparison))
         return self._family("controls", questions)
 
     @cached_property

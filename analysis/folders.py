@@ -39,6 +39,14 @@ class Folder:
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.filesystem, f"{self.path}/{name}", self.address_of(name))
 
+    @property
+    def is_file(self) -> bool:
+        return self.filesystem.get_file_info(self.path).is_file
+
+    def has(self, name: str) -> bool:
+        """As a file or as a folder."""
+        return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
+
     def holds(self, name: str) -> bool:
         return self.filesystem.get_file_info(f"{self.path}/{name}").is_file
 

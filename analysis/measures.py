@@ -84,11 +84,15 @@ class Multiclass(Measure):
         members = {at: label == name for at, name in enumerate(self.about["classes"])}
         each = {at: HeldOut(member, subject_id) for at, member in members.items() if member.any()}
 
+        subjects = len(np.unique(subject_id))
+
         def score(probability: np.ndarray) -> tuple[float, np.ndarray]:
+            if not each:  # every held-out row is of a class that train lacks
+                return np.nan, np.zeros(subjects)
             areas, influences = zip(*(rows.auroc(probability[:, at]) for at, rows in each.items()), strict=True)
             return float(np.mean(areas)), np.mean(influences, axis=0)
 
-        return Scoring(score, len(np.unique(subject_id)), min(rows.rarer_class_subjects for rows in each.values()))
+        return Scoring(score, subjects, min((rows.rarer_class_subjects for rows in each.values()), default=0))
 
 
 class Regression(Measure):

@@ -67,7 +67,7 @@ def _models(run: Run) -> list[str]:
     if oracle := sweep["oracle"]:
         limit = f", up to {oracle['max_events']:,} events" * (ALL in oracle["S"])
         sentences.append(f"The oracle read the last N + S events directly (S = {_named(run, 'S', 'oracle')}{limit}).")
-    if controls := [text for name, text in _CONTROLS.items() if sweep["controls"][name]]:
+    if controls := [text for name, text in _CONTROLS.items() if name in set(run.results.arm)]:
         sentences.append(f"The controls were: {'; '.join(controls)}.")
     if sweep["min_subjects"] > 1:
         sentences.append(f"Codes of fewer than {sweep['min_subjects']} train subjects shared one unknown token.")
@@ -146,6 +146,7 @@ def provenance(run: Run) -> list[tuple[str, str]]:
 def cohort(findings: Findings) -> Table | None:
     about = findings.run.manifest["tasks"][findings.task]
     rows = pd.DataFrame([{"split": split, **own} for split, own in about["splits"].items()])
+    rows = rows.drop(columns="class_subjects", errors="ignore")  # it names every class, however rare
     rows[["history_q1", "history_median", "history_q3"]] = rows.pop("history_quartiles").tolist()
     columns = {"Split": "{split}", "Subjects": "{subjects:,d}", "Labels": "{labels:,d}"}
     columns |= {"Outcomes": "{distribution}", "Events described": "{described:.1%}"}
@@ -161,15 +162,12 @@ def audit(findings: Findings) -> Table | None:
     about = findings.run.manifest["tasks"][findings.task]
     found = about["audit"]
     rows = [("Possible leakage", finding["text"]) for finding in found["findings"]]
-    rows = rows or [("Possible leakage", "No death code, fresh billing code or single telling code was found.")]
+    rows = rows or [("Possible leakage", "These checks have no finding.")]
     ties = ", ".join(f"{share:.0%} at N={n}" for n, share in found["cut_inside_tie"].items())
     rows.append(("Tails cut inside a tie of times", f"{ties}. There the file's order decides what the model reads."))
     rows += [("Excluded", pattern) for pattern in about["exclude"]]
     rows += [(f"Delayed by {duration}", pattern) for pattern, duration in about["delay"].items()]
-    caption = (
-        f"On the train split; single codes were tested on {found['sampled_rows']:,} of its {found['rows']:,} rows. "
-        "A leak that is spread over many codes would not show here."
-    )
+    caption = f"Checked: {found['checked']}"
     frame = pd.DataFrame(rows, columns=["check", "result"])
     return Table("Leakage audit", caption, frame, {"Check": "{check}", "Result": "{result}"})
 

@@ -12,7 +12,9 @@ from typing import Any
 import pandas as pd
 
 from . import answer, provenance
+from .choice import chosen_model
 from .comparison import MARGIN
+from .errors import AnalysisError
 from .findings import Findings
 from .folders import Folder
 from .run import Run, load
@@ -92,9 +94,11 @@ def write_report(run: Any, out: str | os.PathLike[str] | None = None, margin: fl
     run = load(run)
     folder = Folder.at(out) if out else run.folder / "report"
     signature = _signature(run, margin)
-    earlier = json.loads(folder.read(_RECORD)) if folder.holds(_RECORD) else {"signature": None, "files": []}
+    earlier = _earlier_report(folder)
     if earlier["signature"] != signature or not all(map(folder.holds, earlier["files"])):
         files = _build(run, margin)
+        if taken := [name for name in files if name not in earlier["files"] and folder.has(name)]:
+            raise _not_ours(folder, taken[-1])
         folder.write(_RECORD, json.dumps({"signature": None, "files": sorted({*files, *earlier["files"]})}).encode())
         for name, content in files.items():
             folder.write(name, content)
@@ -103,6 +107,26 @@ def write_report(run: Any, out: str | os.PathLike[str] | None = None, margin: fl
                 folder.remove(name)
         folder.write(_RECORD, json.dumps({"signature": signature, "files": list(files)}).encode())
     return folder.address_of("index.html")
+
+
+def _earlier_report(folder: Folder) -> dict[str, Any]:
+    """The signature and the files of the report that was last written to the folder. Only those may be replaced."""
+    if folder.is_file:
+        raise AnalysisError(f"{folder.address} is a file. Give a folder for the report.")
+    if not folder.holds(_RECORD):
+        return {"signature": None, "files": []}
+    try:
+        record = json.loads(folder.read(_RECORD))
+        return {"signature": record["signature"], "files": list(record["files"])}
+    except (ValueError, KeyError, TypeError):
+        raise _not_ours(folder, _RECORD) from None
+
+
+def _not_ours(folder: Folder, name: str) -> AnalysisError:
+    return AnalysisError(
+        f"{folder.address_of(name)} is no part of an earlier report, and would be replaced. "
+        "Move it, or write the report to another folder."
+    )
 
 
 def _signature(run: Run, margin: float) -> str:
@@ -123,7 +147,8 @@ def _build(run: Run, margin: float) -> dict[str, bytes]:
             title: [shown for part in parts if (shown := exhibits.add(*part, findings))]
             for title, parts in _SECTIONS.items()
         }
-        tasks.append({"name": findings.task, "answer": answer.answer(findings), "sections": sections})
+        task = {"name": findings.task, "answer": answer.answer(findings), "sections": sections}
+        tasks.append(task | {"choice": chosen_model(findings), "too_good": answer.too_good(findings)})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.from_string((_HERE / "report.html").read_text("utf-8")).render(
         run=run,

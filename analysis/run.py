@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from .errors import AnalysisError
 from .folders import Folder
+from .manifest import upgrade
 from .measures import Measure, measure_of
 from .wording import ALL
 
@@ -48,6 +49,7 @@ class Run:
             )
         if "searches" not in self.manifest:
             raise AnalysisError(f"{folder.address_of('run.json')} is incomplete. Run the sweep again to rewrite it.")
+        upgrade(self.manifest)
         self.results: pd.DataFrame = self._frame("results.parquet").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
         """One row per planned trial."""
         self._held_out: dict[str, pd.DataFrame] = {}

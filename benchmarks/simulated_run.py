@@ -40,7 +40,7 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
         folder.write_task(cohort, Described(["A"], ["own words"]))
         tasks[task] = {"fingerprint": fingerprint, "splits": cohort.statistics(), "codes": 1, "events": 1}
         tasks[task] |= {"description_coverage": {"own words": 1.0}, "label": cohort.kind.to_json()}
-        audit = {"findings": [], "cut_inside_tie": {"8": 0.0}, "rows": rows, "sampled_rows": rows}
+        audit = {"findings": [], "cut_inside_tie": {"8": 0.0}, "checked": "Nothing."}
         tasks[task] |= {"audit": audit, "exclude": [], "delay": {}}
         held_out, shared = cohort.rows(HELD_OUT), random.normal(size=rows)
         for trial in (trial for trial in trials if trial.task == task):

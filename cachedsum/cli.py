@@ -5,13 +5,14 @@ import json
 import shlex
 import signal
 import sys
+import traceback
 from typing import Annotated, Any, Literal
 
 import typer
 
 import cachedsum
-from cachedsum.choices import MIN_SUBJECTS, DateOrder, KindName, TimeUnit
-from cachedsum.errors import InputError, explain
+from cachedsum.choices import MIN_SUBJECTS, DateOrder, KindName, LeadingZeros, TimeUnit
+from cachedsum.errors import InputError, explain, without_patient_data
 
 app = typer.Typer(
     help="Find out whether a cached summary of a patient's history is worth having. Try `cachedsum run demo`.",
@@ -39,6 +40,9 @@ OutFile = Annotated[str, typer.Option(metavar="FILE", help="The Parquet file to 
 Split = Annotated[str | None, typer.Option(help="Only the rows of train, tuning or held_out.")]
 SplitsTable = Annotated[str | None, typer.Option(metavar="TABLE", help="For --split.  [default: the data's own]")]
 Descriptions = Annotated[list[str] | None, typer.Option(metavar="PATH", help="For codes that the bundle lacks.")]
+SummarizerClass = Annotated[
+    str | None, typer.Option("--class", metavar="MODULE:CLASS", help="Lets the bundle run this summarizer class.")
+]
 
 
 @app.command()
@@ -136,7 +140,7 @@ def cache(
 def export(
     run: RunArgument,
     destination: Annotated[str, typer.Argument(metavar="DEST", help="The bundle to write: a new folder.")],
-    trial: Annotated[str | None, typer.Option(metavar="ID", help="[default: the best cached trial on tuning]")] = None,
+    trial: Annotated[str | None, typer.Option(metavar="ID", help="[default: the model that the report chose]")] = None,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the run has several.")] = None,
     min_subjects: Annotated[
         int, typer.Option(min=1, help="No rarer code or text may be in the bundle.")
@@ -155,9 +159,19 @@ def predict(
     split: Split = None,
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
+    summarizer_class: SummarizerClass = None,
 ) -> None:
     """Predict every label row with an exported model."""
-    count = cachedsum.predict(bundle, data, labels, out, split=split, splits=splits, descriptions=descriptions or ())
+    count = cachedsum.predict(
+        bundle,
+        data,
+        labels,
+        out,
+        split=split,
+        splits=splits,
+        descriptions=descriptions or (),
+        summarizer_class=summarizer_class,
+    )
     print(f"Wrote {count:,} predictions to {out}.")
 
 
@@ -170,9 +184,19 @@ def summarize(
     split: Split = None,
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
+    summarizer_class: SummarizerClass = None,
 ) -> None:
     """The offline step alone: write each label row's summary, for the bundle's predictor.py."""
-    count = cachedsum.summarize(bundle, data, labels, out, split=split, splits=splits, descriptions=descriptions or ())
+    count = cachedsum.summarize(
+        bundle,
+        data,
+        labels,
+        out,
+        split=split,
+        splits=splits,
+        descriptions=descriptions or (),
+        summarizer_class=summarizer_class,
+    )
     print(f"Wrote {count:,} summaries to {out}.")
 
 
@@ -198,13 +222,21 @@ def csv(
     date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
     time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
+    leading_zeros: Annotated[LeadingZeros | None, typer.Option(help="For ids such as 007 beside 7.")] = None,
 ) -> None:
     """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
     columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
     columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
     spelling = {"date_order": date_order, "time_unit": time_unit, "decimal": decimal and ".,"[decimal == "comma"]}
     summary = cachedsum.import_csv(
-        events, destination, labels or (), descriptions=descriptions, kind=kind, **columns, **spelling
+        events,
+        destination,
+        labels or (),
+        descriptions=descriptions,
+        kind=kind,
+        leading_zeros=leading_zeros,
+        **columns,
+        **spelling,
     )
     print(f"Wrote {summary.events:,} events ({summary.subjects:,} subjects, {summary.codes:,} codes) to {destination}.")
     for line in [*(f"labels/{task}: {about}." for task, about in summary.tasks.items()), *summary.notes]:
@@ -242,6 +274,7 @@ def main() -> None:
         sys.exit("Interrupted. Finished work is kept; run the same command to go on.")
     except Exception as error:
         if not (message := explain(error)) and not isinstance(error, OSError):
-            raise
+            traceback.print_tb(error.__traceback__)
+            message = without_patient_data(error)
         print(f"Error: {message or error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -254,10 +254,10 @@ class Controls(Section):
     logistic: bool = False
     trees: bool = False
 
-    def of_cached(self) -> list[dict[str, Any]]:
-        """The controls that repeat each cached cell with one change."""
+    def of_cached(self, source: Source = "recent") -> list[dict[str, Any]]:
+        """The controls that repeat a cached cell with one change. A summary of the record's start cannot go stale."""
         arms: list[dict[str, Any]] = [{"arm": arm} for arm in ("shuffled", "no_tail") if getattr(self, arm)]
-        return arms + [{"arm": "stale", "lag": lag} for lag in self.stale or ()]
+        return arms + [{"arm": "stale", "lag": lag} for lag in self.stale or () if source == "recent"]
 
     def of_history(self) -> list[dict[str, Any]]:
         return [{"arm": arm} for arm in ("logistic", "trees") if getattr(self, arm)]
@@ -291,6 +291,10 @@ class Sweep(Section):
     descriptions: Annotated[list[Text], BeforeValidator(_listed)] = []
     exclude: Patterns = []
     delay: Delays = {}
+    delay_billing: bool = True
+    """Whether MIMIC's billing codes are delayed without being asked for. The paper reads them as they are stamped."""
+    accept_leakage: dict[Name, Patterns] = {}
+    """Per task, the findings of the audit that are no leak, by the names that it gives them."""
     min_subjects: Count = MIN_SUBJECTS
     """Models know only the codes and texts that this many train subjects have."""
     cache: Text | None = None
@@ -376,6 +380,15 @@ class Sweep(Section):
             trials = len(self.grid.seed) * (cells * settings + len(self.controls.of_history()))
         if (trials := trials * max(len(self.tasks), 1)) > MAX_TRIALS:
             raise ValueError(f"the grid has {trials:,} trials and the limit is {MAX_TRIALS:,}. Split the sweep")
+        return self
+
+    @model_validator(mode="after")
+    def _stale_has_an_effect(self) -> Self:
+        if self.controls.stale and {cell["source"] for cell in self.cached_cells()} == {"distant"}:
+            raise ValueError(
+                "`controls.stale` would change nothing, since a `distant` summary is of the record's start. "
+                "Add `recent` to grid.source, or remove the control"
+            )
         return self
 
 

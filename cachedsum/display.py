@@ -39,6 +39,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_plan(plan: dict[str, Any]) -> None:
+    from cachedsum.runs import leakage
+
     say(f"Sweep {plan['name']}{' (synthetic data)' if plan['synthetic'] else ''}. Splits: {plan['splits']}.\n")
     for task, about in plan["tasks"].items():
         kind = about["label"]["kind"]
@@ -64,8 +66,9 @@ def show_plan(plan: dict[str, Any]) -> None:
         ties = ", ".join(f"{share:.0%} at N={n}" for n, share in about["audit"]["cut_inside_tie"].items())
         say(f"Tails that are cut inside a tie of times: {ties}.")
         for finding in about["audit"]["findings"]:
-            say(f"Possible LEAKAGE: {finding['text']}")
-        say("" if about["audit"]["findings"] else "The audit of train found no sign of leakage.\n")
+            say(leakage.describe(finding))
+        audit = about["audit"]
+        say(f"Leakage audit: {len(audit['findings']) or 'no'} findings. Checked: {audit['checked']}\n")
     rows = [
         [
             name,
@@ -85,6 +88,8 @@ def show_plan(plan: dict[str, Any]) -> None:
         say(f"Pointless for {cell['task']}: {cell['text']}")
     for warning in plan["warnings"]:
         say(f"Warning: {warning}")
+    if plan["stops_run"]:
+        say(f"\n`run` would stop. {plan['stops_run']}")
 
 
 def show_status(status: "Status") -> None:

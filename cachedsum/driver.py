@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cachedsum.data import audit
+from cachedsum.data.audit import checks
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.errors import DamagedFileError
 from cachedsum.hashing import digest
 from cachedsum.progress import Reporter
+from cachedsum.runs import leakage
 from cachedsum.runs.plan import Plan
 from cachedsum.runs.study import Study
 from cachedsum.runs.trials import Trial
@@ -115,13 +116,16 @@ class Driver(ExitStack):
         return index
 
     def _audit(self, task: PreparedTask, cohort: Cohort) -> dict[str, Any]:
-        tails = sorted(self.study.sweep.tails)
-        file = task.folder / f"audit-{digest(audit.VERSION, cohort.fingerprint, tails)}.json"
-        with suppress(FileNotFoundError, ValueError):
-            return file.read_json()
-        found = audit.audit(self._repairing(task, partial(task.load_data, cohort, [], raw=True)), tails)
-        file.write_json(found)
-        return found
+        sweep = self.study.sweep
+        reach, tails = leakage.reach_of(sweep), sorted(sweep.tails)
+        file = task.folder / f"audit-{digest(checks.VERSION, cohort.fingerprint, reach, tails)}.json"
+        try:
+            audit = file.read_json()
+        except (FileNotFoundError, ValueError):
+            with self.timed("audit"):
+                data = self._repairing(task, partial(task.load_data, cohort, [], raw=True))
+                file.write_json(audit := checks.audit(data, reach, tails))
+        return leakage.with_acceptance(audit, sweep.accept_leakage.get(task.name, []))
 
     def prepare(self) -> None:
         if unextracted := [task for task in self.study.aces_tasks if task.missing_shards()]:

@@ -1,7 +1,12 @@
 """The errors that cachedsum explains to its user. Their messages never hold patient data."""
 
 import errno
+import os
 import platform
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
 
 
 class CachedsumError(Exception):
@@ -20,6 +25,11 @@ class DamagedFileError(CachedsumError):
     """A cache file failed its checksum or vanished, and has to be made again."""
 
 
+class UnexpectedError(Exception):
+    """Stands in for an error that cachedsum cannot explain, whose own message may quote a patient."""
+
+
+_DEVICE_FAILURES = ("CUDA error", "cuDNN error", "CUDA driver")
 _CREDENTIAL_SIGNS = ("ExpiredToken", "ACCESS_DENIED", "AccessDenied", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT")
 # The answer to a HEAD request has no body, so S3's word for an expired token is lost and only its status is left.
 _EXPIRED_ON_HEAD = "(HTTP status 400) during Head"
@@ -58,3 +68,28 @@ def explain(error: BaseException) -> str | None:
     if error.errno in (errno.EACCES, errno.EROFS):
         return f"No permission ({text}). Grant it, or choose another folder."
     return None
+
+
+def without_patient_data(error: BaseException) -> str:
+    """An error's type and place. Its message is kept only where the system, and no data, has worded it."""
+    if isinstance(error, UnexpectedError):
+        return str(error)
+    message = "Its message is withheld, as it can hold patient data."
+    if isinstance(error, OSError) and error.errno:
+        message = os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
+    elif isinstance(error, ImportError) or is_s3_failure(error) or str(error).startswith(_DEVICE_FAILURES):
+        message = str(error).partition("\n")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {PurePath(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}. {message}"
+
+
+@contextmanager
+def messages_withheld() -> Iterator[None]:
+    """For work on Ray's workers, since Ray logs and stores whatever they raise. The traceback is kept."""
+    try:
+        yield
+    except Exception as error:
+        if explain(error):
+            raise
+        raise UnexpectedError(without_patient_data(error)).with_traceback(error.__traceback__) from None

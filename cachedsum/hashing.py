@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+METHOD_VERSION = 1
+"""Part of every trial id and of the prepared data's key. Raise it with any change that alters results."""
+
 
 def digest(*parts: object) -> str:
     """32 hex digits that stand for the parts: arrays by their bytes, anything else as JSON."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -10,13 +11,22 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from cachedsum.data import synthetic, writer
 from cachedsum.errors import InputError
 from cachedsum.runs.folder import RunFolder, results_table
 from cachedsum.runs.lease import DEAD_AFTER_SECONDS, Lease
 from cachedsum.storage import Location
 from cachedsum.sweep_file import default_cache
 
-_CACHE_KINDS = ("summaries", "vectors", "prepared", "labels", "synthetic")
+_KEY = "[0-9a-f]{32}"
+_CACHE_FILES = {
+    "summaries": rf"{_KEY}/(about\.json|{_KEY}\.parquet)",
+    "vectors": rf"{_KEY}/(about\.json|{_KEY}\.npz)",
+    "prepared": rf"{_KEY}/(about\.json|audit-{_KEY}\.json|(\d+|cohort)\.npz)",
+    "labels": rf"{_KEY}/(about\.json|\d+\.parquet)",
+    "synthetic": r"\d+/((data|labels/\w+)/\d+\.parquet|metadata/((codes|subject_splits)\.parquet|dataset\.json))",
+}
+"""The names under which each kind of entry is written. Nothing else is listed, or deleted."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,13 @@ class CacheEntry:
     about: str
     bytes: int
     location: Location
+    files: tuple[Location, ...]
 
     def delete(self) -> None:
-        """Whatever a later sweep needs of it is made again."""
-        self.location.delete()
+        """Whatever a later sweep needs of it is made again. Files that someone else has put there stay."""
+        for file in self.files:
+            file.delete()
+        self.location.delete_if_empty()
 
 
 def status(run: str | os.PathLike[str]) -> Status:
@@ -94,13 +107,25 @@ def list_cache(cache: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
     root = Location.parse(cache) if cache else default_cache()
     if root.is_file() or (cache and not root.exists()):
         raise InputError(f"{root} is not a folder. Give the `cache` of a sweep.")
-    entries = []
+    entries: list[CacheEntry] = []
     for group in root.children():
         kind, _, version = group.name.partition("-v")
-        folders = group.children() if kind in _CACHE_KINDS and version.isdigit() else []
-        for folder in (folder for folder in folders if not folder.name.startswith(".")):
-            about = folder / "about.json"
-            text = ", ".join(map(str, about.read_json().values())) if about.is_file() else ""
-            size = sum(info.size for info in folder.files().values())
-            entries.append(CacheEntry(folder.name[:10], kind, text, size, folder))
+        if kind in _CACHE_FILES and version.isdigit() and not group.is_file():
+            entries += filter(None, (_cache_entry(kind, folder) for folder in group.children()))
     return entries
+
+
+def _cache_entry(kind: str, folder: Location) -> CacheEntry | None:
+    found = {} if folder.is_file() else folder.files()
+    files = [file for file in found if re.fullmatch(_CACHE_FILES[kind], file.relative_to(folder.parent))]
+    about = folder / "about.json"
+    if kind == "synthetic":
+        is_ours = writer.written_dataset(folder) == synthetic.NAME
+    else:
+        is_ours = about in files or (kind == "prepared" and bool(files))  # which is described only once it is whole
+    if not is_ours:
+        return None
+    text = ", ".join(map(str, about.read_json().values())) if about in files else ""
+    # The file that marks the entry goes last, so that a deletion which was cut short can be repeated.
+    files.sort(key=lambda file: file.name.endswith(".json"))
+    return CacheEntry(folder.name[:10], kind, text, sum(found[file].size for file in files), folder, tuple(files))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from cachedsum.config import Sweep
 from cachedsum.data.cohort import TaskData
 from cachedsum.driver import Driver
-from cachedsum.errors import CachedsumError
+from cachedsum.errors import CachedsumError, InputError
 from cachedsum.inspection import Status, report, status
 from cachedsum.progress import Reporter
+from cachedsum.runs import leakage
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.ledger import Ledger
@@ -68,6 +69,8 @@ def run(
         earlier = folder.manifest_of(settings)  # again, as another driver may have had the folder until now
         with Driver(study, reporter, address, folder.root) as driver:
             plan = driver.plan(earlier)
+            if objection := plan.leakage_objection:
+                raise InputError(objection)
             ledger = Ledger(folder, plan, earlier, lease)
             _introduce(plan, reporter)
             done = ledger.count("done", "pruned")
@@ -182,8 +185,12 @@ def _introduce(plan: Plan, reporter: Reporter) -> None:
         sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in splits.items())
         shares = ", ".join(f"{share:.1%} {source}" for source, share in about["description_coverage"].items() if share)
         reporter.note(f"Task {task} ({kind}): labels {sizes}. Events described by: {shares}.")
+        if delays := ", ".join(f"{pattern} by {duration}" for pattern, duration in about["delay"].items()):
+            reporter.note(f"Task {task}: delayed are {delays}.")
+        if plan.cohorts[task].kind.unlearned_classes:
+            reporter.note(f"Task {task}: some rows are of classes that train lacks, which no model can predict.")
         for name, consequence in [("tuning", "trials stop early on loss"), ("held_out", "AUROC will be null")]:
             if not splits[name]["labels_vary"] and plan.cohorts[task].kind.criterion == "auroc":
                 reporter.note(f"Task {task}: {name} holds one class only, so {consequence}.")
         for finding in about["audit"]["findings"]:
-            reporter.note(f"Task {task}, possible LEAKAGE: {finding['text']}")
+            reporter.note(f"Task {task}. {leakage.describe(finding)}")

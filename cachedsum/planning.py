@@ -55,7 +55,8 @@ def plan(
         "name": settings.name,
         "synthetic": planned.study.is_synthetic,
         "splits": planned.study.splits.describe(),
-        "tasks": planned.describe_tasks(),
+        "tasks": {task: _without_patients(about) for task, about in planned.describe_tasks().items()},
+        "stops_run": planned.leakage_objection,
         "trials": len(trials),
         "trials_by_arm": dict(Counter("search" if own.stage == "search" else own.arm for own, _ in trials)),
         "trials_done": len(trials) - len(to_run),
@@ -72,6 +73,15 @@ def plan(
             if entry["estimated_seconds"] > _LONG_ENCODING_SECONDS
         ],
     }
+
+
+def _without_patients(about: dict[str, Any]) -> dict[str, Any]:
+    """A rare class's name, or the median of a numeric label, can be one patient's."""
+    splits = {
+        name: {key: value for key, value in split.items() if key != "class_subjects"}
+        for name, split in about["splits"].items()
+    }
+    return about | {"label": {"kind": about["label"]["kind"]}, "splits": splits}
 
 
 def _expected_trials(planned: Plan, folder: RunFolder | None) -> list[tuple[Trial, bool]]:

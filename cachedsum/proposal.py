@@ -17,6 +17,7 @@ from cachedsum.data.splits import TRAIN
 from cachedsum.driver import Driver
 from cachedsum.errors import InputError
 from cachedsum.progress import Reporter
+from cachedsum.runs import leakage
 from cachedsum.runs.advice import FEW
 from cachedsum.runs.plan import Plan
 from cachedsum.runs.study import Study
@@ -61,7 +62,8 @@ def init(
         raise InputError(f"{file} exists. Choose another --out, or delete it.")
     tasks = _named([labels] if isinstance(labels, str | os.PathLike) else labels)
     exclude, delay = _mimic_rules(Dataset.open(root))
-    draft = {"name": "draft", "data": str(root), "tasks": tasks, "summarizers": {}, "grid": {"N": 8}}
+    draft = {"name": "draft", "data": str(root), "tasks": tasks, "grid": {"N": 8}}
+    draft["summarizers"] = {"recommended": {"kind": "learned", "S": "all"}}  # so that whole histories are audited
     draft |= {"exclude": list(exclude), "delay": {pattern: own[0] for pattern, own in delay.items()}}
     with Driver(Study.open(load_sweep(draft)), Reporter(quiet), address) as driver:
         plan, hardware = driver.plan(None), driver.hardware
@@ -121,7 +123,7 @@ def _task_comments(plan: Plan, task: str) -> list[str]:
     low, median, high = train["history_quartiles"]
     summary = f"{about['label']['kind'].capitalize()}; {train['labels']:,} train labels, {train['distribution']}."
     texts = [f"{summary} Histories have {median:,.0f} events (quartiles {low:,.0f} and {high:,.0f})."]
-    texts += [f"Possible LEAKAGE: {finding['text']}" for finding in about["audit"]["findings"]]
+    texts += map(leakage.describe, about["audit"]["findings"])
     return [_comment(text, "  ") for text in texts]
 
 

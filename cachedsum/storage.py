@@ -22,6 +22,8 @@ from cachedsum.errors import DamagedFileError, InputError
 
 PathLike = str | os.PathLike[str]
 
+_BEING_WRITTEN = ".writing-"
+
 
 @cache
 def _filesystem(scheme: str, bucket: str, options: str) -> fs.FileSystem:
@@ -127,6 +129,15 @@ class Location:
             if self.is_local or self.info().size == size:
                 return content
 
+    def read_notes(self) -> dict[str, str]:
+        """What `write_table` noted in a Parquet file; nothing for any other file."""
+        try:
+            with self.open() as file:
+                stored = pq.read_metadata(file).metadata or {}
+        except pa.ArrowInvalid:
+            return {}
+        return {key.decode(): note.decode() for key, note in stored.items() if key.startswith(b"cachedsum.")}
+
     def read_json(self) -> Any:
         return json.loads(self.read_snapshot())
 
@@ -153,7 +164,7 @@ class Location:
             with ThreadPoolExecutor(1) as uninterrupted:
                 return uninterrupted.submit(self._upload, content).result()
         self.parent.make_private_folder()
-        descriptor, temporary = tempfile.mkstemp(dir=self.parent.path, prefix=".writing-")
+        descriptor, temporary = tempfile.mkstemp(dir=self.parent.path, prefix=_BEING_WRITTEN)
         try:
             with open(descriptor, "wb") as file:
                 file.write(content)
@@ -178,15 +189,25 @@ class Location:
     def write_json(self, value: object) -> None:
         self.write_bytes(json.dumps(value, indent=1, allow_nan=False).encode())
 
-    def write_table(self, table: pa.Table, **parquet_options: Any) -> None:
+    def write_table(self, table: pa.Table, notes: Mapping[str, str] | None = None, **parquet_options: Any) -> None:
+        """`notes` go into the Parquet file's key-value metadata."""
         buffer = pa.BufferOutputStream()
-        pq.write_table(table, buffer, **parquet_options)
+        with pq.ParquetWriter(buffer, table.schema, **parquet_options) as writer:
+            writer.write_table(table)
+            if notes:
+                writer.add_key_value_metadata(dict(notes))
         self.write_bytes(memoryview(buffer.getvalue()))
 
     def write_arrays(self, arrays: Mapping[str, Any]) -> None:
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         self.write_bytes(buffer.getbuffer())
+
+    def delete_if_empty(self) -> None:
+        """Remove the folder if it holds no file at any depth, but for writes of ours that were cut short."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        if all(info.base_name.startswith(_BEING_WRITTEN) for info in found if info.is_file):
+            self.delete()
 
     def delete(self) -> None:
         """Remove the file, or the folder with all in it, if it is there."""

@@ -1,4 +1,5 @@
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,14 @@ def one_ray():
 
     with ray_session():
         yield
+
+
+@pytest.fixture
+def released(tmp_path):
+    """What the first release stored: an imported root with text ids, a run with its cache, and bundles."""
+    with tarfile.open(Path(__file__).parent / "released/494fb04.tar.xz") as archive:
+        archive.extractall(tmp_path / "released", filter="data")
+    return tmp_path / "released"
 
 
 @pytest.fixture(scope="session")

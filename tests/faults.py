@@ -18,7 +18,9 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
+from cachedsum.data import prepared
 from cachedsum.storage import Location
+from cachedsum.summaries import cache
 from tests.clusters import BUCKET, ray_cluster, s3_server, upload
 from tests.helpers import CACHEDSUM, SMALL_BERT, predictions, small_sweep
 
@@ -37,8 +39,8 @@ _LONGER = {
     "oracle": None,
 }
 _FINISHED_WORK = {
-    "prepare": ("cache/prepared-v1", ".npz"),
-    "encode": ("cache/summaries-v1", ".parquet"),
+    "prepare": (f"cache/prepared-v{prepared.FORMAT_VERSION}", ".npz"),
+    "encode": (f"cache/summaries-v{cache.FORMAT_VERSION}", ".parquet"),
     "train": ("run/trials", "result.json"),
 }
 
@@ -121,6 +123,7 @@ class Round:
         assert self.driver.wait(timeout=900) == 0, self.log.read_text()
         assert "\x1b" not in self.log.read_text(), self.log.read_text()
         self.check_nothing_was_lost_or_repeated()
+        assert all(map(self.finished_work, STAGES)), "a stage's work is not where this file looks for it"
         return predictions(self.folder / "run")
 
 

@@ -224,3 +224,54 @@ def test_summarizers_with_axes_of_their_own_can_be_compared(tmp_path):
     result = analysis.compare(tmp_path, {"summarizer": "paper"}, {"summarizer": "own"})
     assert (len(result.differences), result.verdict) == (3, "better")
     assert analysis.Findings(tmp_path).design.axis.tolist() == ["summarizer"]
+
+
+def test_a_report_replaces_only_an_earlier_report(tmp_path):
+    run, folder = write_simulated_run(tmp_path / "run", overrides={"grid": {"N": 8}}), tmp_path / "site"
+    folder.mkdir()
+    (folder / "index.html").write_text("mine")
+    with pytest.raises(analysis.AnalysisError, match=r"index\.html is no part of an earlier report"):
+        analysis.write_report(run, folder)
+    assert [file.read_text() for file in folder.iterdir()] == ["mine"]
+    (folder / "index.html").rename(folder / "other.html")
+    assert "0.01 AUROC" in page(run, out=folder) and "0.02 AUROC" in page(run, out=folder, margin=0.02)
+    assert (folder / "other.html").read_text() == "mine"
+
+
+def test_the_chosen_model_has_the_best_mean_and_a_typical_seed(run):
+    changed = analysis.load(run.folder.path)
+    changed.results["tuning_auroc"] = 0.6
+    steady, lucky = (changed.select(integration=name, source="recent", S=256, N=16) for name in ("token", "film"))
+    changed.results.loc[steady.index, "tuning_auroc"] = [0.86, 0.78, 0.81]
+    changed.results.loc[lucky.index, "tuning_auroc"] = [0.6, 0.95, 0.6]
+    choice = analysis.chosen(changed)
+    assert choice.trial_id == steady.trial_id.iloc[2] and analysis.Findings(changed).best["integration"] == "token"
+    assert "0.817 over 3 seeds, on 1,500 subjects with" in choice.explanation
+
+    changed.results.loc[changed.select(arm="baseline", N=256).index, "tuning_auroc"] = 0.9
+    assert analysis.chosen(changed).explanation.startswith("The chosen model is the baseline")
+    changed.manifest["tasks"][changed.task()]["splits"]["tuning"]["positives"] = 4
+    assert analysis.chosen(changed).trial_id == choice.trial_id
+    assert (
+        "4 positive labels" in analysis.chosen(changed).explanation
+        and "too little evidence" in analysis.chosen(changed).explanation
+    )
+
+
+def test_the_report_names_no_rare_class_and_doubts_a_perfect_score(tmp_path):
+    write_simulated_run(tmp_path, overrides={"grid": {"N": 8}})
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    [task] = manifest["tasks"].values()
+    del task["audit"]["checked"]  # as the first release wrote it
+    task["splits"]["train"] |= {"class_subjects": {"home": 99, "Bath": 1}, "distribution": "99% home, 1% Bath"}
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    pd.read_parquet(tmp_path / "results.parquet").assign(tuning_auroc=1.0).to_parquet(tmp_path / "results.parquet")
+    assert "99% home, 1% in a small class" in page(tmp_path) and "usually comes from a leak" in page(tmp_path)
+    assert "Bath" not in (tmp_path / "report/tables/cohort.csv").read_text()
+
+
+def test_stale_is_compared_with_a_recent_summary_even_if_a_distant_one_is_best(tmp_path):
+    run = analysis.load(write_simulated_run(tmp_path, overrides=SMALL | {"grid.N": 8, "controls.stale": 9}))
+    run.results.loc[run.select(arm="cached", source="distant").index, "tuning_auroc"] = 0.99
+    [control] = analysis.Findings(run).controls.itertuples()
+    assert "recent" in control.a and "recent" in control.b and control.comparison.startswith("The recent summary")

@@ -3,6 +3,7 @@ import yaml
 
 from benchmarks.inputs import random_task
 from cachedsum import InputError, load_sweep
+from cachedsum.config import Training
 from cachedsum.runs.advice import pointless_cells
 from cachedsum.runs.trials import Identities, plan_trials
 from tests.helpers import examples
@@ -137,3 +138,17 @@ def test_the_packaged_sweeps_load_for_any_data():
     assert load_sweep(
         yaml.safe_load(examples("docs/search.md", "yaml")[0]) | given | {"name": "x", "summarizers": {}}
     ).tails == [8, 16]
+
+
+def test_a_changed_default_gives_new_ids(tmp_path, monkeypatch):
+    before = ids(load(tmp_path))
+    monkeypatch.setattr(Training.model_fields["patience"], "default", 4)
+    assert not before.keys() & ids(load(tmp_path, SWEEP, "training.patience=4")).keys()
+
+
+def test_only_a_recent_summary_has_a_stale_control(tmp_path):
+    trials = ids(load(tmp_path, SWEEP, "controls={stale: 9, shuffled: true}", "grid.source=[recent, distant]")).values()
+    controls = {(trial.arm, trial.source) for trial in trials if trial.arm in ("stale", "shuffled")}
+    assert controls == {("stale", "recent"), ("shuffled", "recent"), ("shuffled", "distant")}
+    with pytest.raises(InputError, match="would change nothing"):
+        load(tmp_path, SWEEP, "controls.stale=9", "grid.source=distant")

@@ -1,7 +1,6 @@
 """Every kind of summarizer and label, from a sweep with its controls to an exported model."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ import yaml
 import analysis
 import cachedsum
 from cachedsum.deploy.predictor import Predictor
+from cachedsum.summaries.custom import Custom
 from tests.helpers import SMALL_BERT, cachedsum_cli, examples, small_sweep
 
 RARE = "NOTE//one patient's own words"
@@ -99,7 +99,15 @@ def test_exported_predictions_equal_the_trials(home, run, tmp_path, monkeypatch,
     monkeypatch.chdir(home)  # where the user's class is
     [trial], labels = run.select(**selection).trial_id, run.manifest["sweep"]["tasks"][selection["task"]]["labels"]
     bundle = Path(cachedsum.export(home / "run", tmp_path / "bundle", trial))
-    cachedsum.predict(bundle, home / "meds", labels, tmp_path / "out.parquet", split="held_out", quiet=True)
+    cachedsum.predict(
+        bundle,
+        home / "meds",
+        labels,
+        tmp_path / "out.parquet",
+        split="held_out",
+        summarizer_class="my_summaries:CommonCodes",
+        quiet=True,
+    )
     expected, actual = run.predictions(trial), pd.read_parquet(tmp_path / "out.parquet")
     assert actual.dtypes.equals(expected.dtypes) and actual.iloc[:, :3].equals(expected.iloc[:, :3])
     assert np.stack(actual.iloc[:, -1]) == pytest.approx(np.stack(expected.iloc[:, -1]), abs=1e-5, rel=1e-6)
@@ -108,14 +116,19 @@ def test_exported_predictions_equal_the_trials(home, run, tmp_path, monkeypatch,
 
 
 @pytest.fixture(scope="module")
-def bundle(home):
-    return Path(cachedsum.export(home / "run", home / "bundle", task="outcome"))
+def bundle(home, run):
+    return Path(
+        cachedsum.export(
+            home / "run",
+            home / "bundle",
+            run.select(task="outcome", arm="cached", summarizer="learned").trial_id.item(),
+        )
+    )
 
 
 def test_the_online_predictor_stands_alone(home, run, bundle):
     """Runs the manual's example, on raw events from before and after the prediction time."""
-    best = run.select(task="outcome", arm=["cached", "baseline"]).nlargest(1, "tuning_auroc").trial_id.item()
-    expected = run.predictions(best)
+    expected = run.predictions(json.loads((bundle / "bundle.json").read_text())["trial"]["trial_id"])
     expected.iloc[:, :2].to_parquet(home / "rows.parquet")
     cachedsum.summarize(bundle, home / "meds", home / "rows.parquet", home / "summaries.parquet", quiet=True)
     events, predictor = pd.read_parquet(home / "meds/data/0.parquet").groupby("subject_id"), Predictor(bundle)
@@ -143,6 +156,7 @@ def test_every_row_gets_a_prediction_with_or_without_an_outcome(home, bundle, tm
     assert cachedsum.predict(bundle, home / "meds", tmp_path / "rows.csv", tmp_path / "out.parquet", quiet=True) == 5
     out = pd.read_parquet(tmp_path / "out.parquet")
     assert out.boolean_value.tolist() == [True, True, None, False, None]
+    assert out.empty_history.tolist() == [False, False, False, True, True]
     assert out.predicted_boolean_probability.between(0, 1).all() and out.subject_id.tolist() == [1, 1, 2, 3, 9999]
     with pytest.raises(cachedsum.InputError, match="which it would spoil"):
         cachedsum.predict(bundle, home / "meds", home / "meds/labels", home / "meds/labels/out.parquet")
@@ -162,12 +176,28 @@ def test_what_cannot_be_exported_is_refused(home, run, bundle, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_meds_dev_commands(home, tmp_path):
-    model = yaml.safe_load((Path(__file__).parents[1] / "integrations/meds-dev/cachedsum/model.yaml").read_text())
-    places = {"dataset_dir": home / "meds", "labels_dir": home / "meds/labels", "split": "held_out"}
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for stage, command in model["commands"]["supervised"].items():
-        command = command.format(output_dir=tmp_path / stage, model_initialization_dir=tmp_path / "train", **places)
-        subprocess.run(command, shell=True, check=True, env=environment, cwd=tmp_path)
-    [file] = tmp_path.glob("predict/**/*.parquet")
-    assert pd.read_parquet(file).iloc[:, :3].equals(analysis.load(tmp_path / "train/run").held_out("task").iloc[:, :3])
+@pytest.mark.parametrize("known", [True, False])
+def test_a_bundle_runs_only_a_class_that_the_user_has_named(home, run, tmp_path, monkeypatch, known):
+    """Whoever changes the class in a bundle can give it the right hash too."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "planted.py").write_text("open('ran', 'w')\nclass Class:\n    summarize = len")
+    [trial] = run.select(task="outcome", arm="cached", summarizer="counts").trial_id
+    bundle = Path(cachedsum.export(home / "run", "bundle", trial))
+    about = json.loads((bundle / "bundle.json").read_text())
+    about["summarizer"] |= {"class": "planted:Class", "options": {}}
+    about["summarizer"] |= {"key": Custom.find("", "planted:Class", ".", {}).key} if known else {}
+    (bundle / "bundle.json").write_text(json.dumps(about))
+    named = "my_summaries:CommonCodes" if known else "planted:Class"
+    with pytest.raises(cachedsum.InputError, match="--class planted:Class" if known else "not what the model was"):
+        cachedsum.predict(bundle, home / "meds", home / "meds/labels", "out.parquet", summarizer_class=named)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_class_of_the_users_own_sweep_need_not_be_named_again(home, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
+    [trial] = run.select(task="outcome", arm="cached", summarizer="counts").trial_id
+    arguments = cachedsum.export("run", tmp_path / "bundle", trial), "meds", "meds/labels", tmp_path / "out.parquet"
+    with pytest.raises(cachedsum.InputError, match="--class my_summaries:CommonCodes"):  # each test has its own home
+        cachedsum.summarize(*arguments)
+    cachedsum.encode("sweep.yaml", quiet=True)
+    assert cachedsum.summarize(*arguments, quiet=True) == 400

@@ -39,9 +39,12 @@ def test_packed_sequences_equal_the_librarys(device, dtype, tolerance):
     assert (np.linalg.norm(actual - expected, axis=1) < tolerance * np.linalg.norm(expected, axis=1)).all()
 
 
-@pytest.mark.parametrize("integration", [None, "film", "token"])
-@pytest.mark.parametrize("cuda_graphs", [False, True], ids=["eager", "replayed"])
-def test_training_equals_the_cpus(device, integration, cuda_graphs):
+@pytest.mark.parametrize("integration", [None, "film", "token", "direct"])
+@pytest.mark.parametrize(
+    ("device", "cuda_graphs"),
+    [("cpu", True), pytest.param("cuda", False, marks=NEEDS_GPU), pytest.param("cuda", True, marks=NEEDS_GPU)],
+)
+def test_training_equals_plain_steps_on_the_cpu(device, integration, cuda_graphs):
     actual, expected = fit(device, integration, cuda_graphs=cuda_graphs), fit("cpu", integration)
     np.testing.assert_allclose(actual.tuning_prediction, expected.tuning_prediction, atol=2e-3)
     assert actual.history[-1]["train_loss"] == pytest.approx(expected.history[-1]["train_loss"], abs=1e-3)

@@ -97,6 +97,8 @@ BAD = {
     "no header row with the columns subject_id, time, code. Name": EVENTS.partition("\n")[2],
     "code. Name your": "id,at,item,note\n7654301,2024-01-01,Code,DNR",
     "row 1: this looks like data, above the header": "7654301,2024-01-01,HR,1\n" + EVENTS,
+    "row 6: `subject_id` has no digit.*remove the row": EVENTS + "Total,,4,320\n",
+    "row 3: `subject_id` differs from another row's in its leading zeros": replaced(("7654302", "07654301")),
     "2 columns named `code`": replaced(("code,value", "code,code")),
     "has no rows below its header": EVENTS.partition("\n")[0],
     "not UTF-8": replaced(("HR", "Fréquence")).encode("latin-1"),
@@ -141,7 +143,7 @@ def test_the_command_maps_text_ids_and_keeps_the_map_for_later_labels(tmp_path):
         "import", "csv", "events.csv.gz", "meds", *f"{options} --label-time at --label days".split(), cwd=tmp_path
     )
     assert process.returncode == 0 and "labels/los: 60 regression labels" in process.stdout, process.stderr
-    assert rows(tmp_path / "meds")[0][:3] == (1, datetime(1970, 1, 1, 1, 30), "X")
+    assert rows(tmp_path / "meds")[0][1:3] == (datetime(1970, 1, 1, 1, 30), "X")
     assert pd.read_parquet(tmp_path / "meds/metadata/subject_id_map.parquet").source_id.tolist() == ids
 
     (tmp_path / "more.csv").write_text(
@@ -189,3 +191,63 @@ def test_long_ids_and_stored_numbers_stay_as_they_are(tmp_path):
     cachedsum.import_csv(tmp_path / "events.csv", tmp_path / "meds", tmp_path / "task.parquet", decimal=",")
     assert rows(tmp_path / "meds") == [(long_id, datetime(2024, 1, 1), "Protein", None, "-")]
     assert pd.read_parquet(tmp_path / "meds/labels/task").float_value.tolist() == labels["label"]
+
+
+def cohort_of(folder, ids):
+    folder.mkdir()
+    events = "\n".join(["subject_id,time,code", *(f"{name},2024-01-01,A" for name in ids)])
+    labels = "\n".join(
+        ["subject_id,prediction_time,label", *(f"{name},2024-01-02,{at % 2}" for at, name in enumerate(ids))]
+    )
+    imported(folder, events, labels)
+    return prepare(folder / "meds", folder / "cache").cohort
+
+
+def test_a_subjects_number_and_split_depend_on_its_id_alone(tmp_path):
+    def numbers_and_splits(cohort):
+        pairs = zip(cohort.subject_id.tolist(), cohort.split.tolist(), strict=True)
+        return {cohort.source_ids.get(number, str(number)): (number, split) for number, split in pairs}
+
+    integers, texts = [str(number) for number in range(2, 100)], [f"P{number}" for number in range(100)]
+    plain = numbers_and_splits(cohort_of(tmp_path / "plain", integers))
+    mixed = numbers_and_splits(cohort_of(tmp_path / "mixed", ["01", *integers, *texts]))
+    later = numbers_and_splits(cohort_of(tmp_path / "later", ["A0", "P00", *texts, *integers, "01"]))
+    assert plain.items() < mixed.items() < later.items()
+    assert plain["10"][0] == 10 and mixed["01"][0] > 10**18
+
+
+@pytest.mark.parametrize(("choice", "subjects"), [("ignore", 2), ("keep", 3)])
+def test_an_option_says_whether_leading_zeros_count(tmp_path, choice, subjects):
+    events = "subject_id,time,code\n00123,2024-01-01,HR\n123,2024-01-01,NA\nP1,2024-01-01,HR"
+    summary = imported(tmp_path, events, "subject_id,prediction_time,label\n00123,2024-02-01,1", leading_zeros=choice)
+    [labelled] = pd.read_parquet(tmp_path / "meds/labels/task").subject_id
+    assert summary.subjects == subjects
+    assert [row[2] for row in rows(tmp_path / "meds") if row[0] == labelled] == ["HR", "NA"][: 4 - subjects]
+
+
+def test_the_import_remembers_whether_its_times_had_a_zone(tmp_path):
+    def events_read(root, time):
+        lines = (f"{subject},{time},{subject % 2}" for subject in range(60))
+        (tmp_path / "later.csv").write_text("\n".join(["subject_id,prediction_time,label", *lines]))
+        return set(prepare(root, tmp_path / "cache", labels=tmp_path / "later.csv").cohort.length.tolist())
+
+    for name, zone in [("zoned", "+02:00"), ("plain", "")]:
+        (tmp_path / name).mkdir()
+        lines = [f"{subject},2024-07-01T{time}{zone},HR" for subject in range(60) for time in ("09:00", "11:30")]
+        labels = [f"{subject},2024-07-01T10:00{zone},{subject % 2}" for subject in range(60)]
+        imported(tmp_path / name, "\n".join(["subject_id,time,code", *lines]), "\n".join([LABELS.split()[0], *labels]))
+        assert prepare(tmp_path / name / "meds", tmp_path / "cache").cohort.length.tolist() == [1] * 60
+    zoned, plain = tmp_path / "zoned/meds", tmp_path / "plain/meds"
+    assert pd.read_parquet(zoned / "data").time.dt.tz is None  # as MEDS asks
+    assert events_read(zoned, "2024-07-01T10:00+02:00") == events_read(zoned, "2024-07-01T08:00Z") == {1}
+    with pytest.raises(cachedsum.InputError, match="Give the prediction times their zone"):
+        events_read(zoned, "2024-07-01 10:00")
+    with pytest.raises(cachedsum.InputError, match="on the events' own clock"):
+        events_read(plain, "2024-07-01T10:00Z")
+
+
+def test_a_class_of_few_subjects_is_not_printed(tmp_path):
+    names = ["home"] * 9 + ["hospice in Bath"]
+    events = "\n".join(["subject_id,time,code", *(f"{subject},2024-01-01,A" for subject in range(10))])
+    labels = "\n".join([LABELS.split()[0], *(f"{subject},2024-01-02,{name}" for subject, name in enumerate(names))])
+    assert imported(tmp_path, events, labels).tasks["task"].endswith("90% home, 10% in smaller classes")

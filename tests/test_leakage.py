@@ -1,14 +1,12 @@
-"""Excluding and delaying codes, and the audit."""
+"""Excluding and delaying codes."""
 
 from datetime import timedelta
 
-import numpy as np
 import pytest
 
 from cachedsum import InputError, load_sweep
-from cachedsum.data.audit import audit
-from cachedsum.data.code_rules import CodeRules, matching
-from cachedsum.proposal import _MIMIC_DELAY
+from cachedsum.data.code_rules import CodeRules, billing_delays, matching
+from cachedsum.data.prepared import prepare_shard
 from cachedsum.runs.study import Study
 from tests.helpers import at, prepare, random_records, write_meds
 from tests.test_windows import everything_a_model_sees
@@ -43,47 +41,39 @@ def test_a_rule_that_would_do_nothing_is_refused(tmp_path, rules, message):
         prepare(write_meds(tmp_path, *random_records(0)), tmp_path / "cache", rules=rules)
 
 
-def audited(tmp_path, extra, **options):
-    random = np.random.default_rng(0)
-    labels = [(subject, at(100), bool(random.random() < 0.3)) for subject in range(600)]
-    events = [
-        (own, at(minute // 2), f"C{random.integers(300)}", random.normal())
-        for own in range(600)
-        for minute in range(40)
-    ]
-    events += [(subject, at(row[0]), *row[1:]) for subject, _, label in labels if (row := extra(subject, label))]
-    return audit(prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", **options), [1, 2])
+def test_mimics_billing_codes_are_delayed_unless_the_sweep_says_otherwise(mimic, tmp_path):
+    def rows_with_todays_procedure(**changes):
+        sweep = {"data": mimic, "tasks": {"task": mimic / "labels/icu_mortality_first_24h"}, "cache": tmp_path}
+        task = Study.open(load_sweep("recommended", sweep | changes)).tasks["task"]
+        for shard in task.missing_shards():
+            prepare_shard([task], shard)
+        data = task.load_data(task.load_cohort(), [], raw=True)
+        cohort, day = data.cohort, 86_400_000_000
+        is_procedure = matching("PROCEDURE//ICD//*", cohort.codes)[data.events.code]
+        histories = zip(map(slice, cohort.first, cohort.end), cohort.prediction_time // day * day, strict=True)
+        return sum(
+            (is_procedure[events] & (data.raw.time[events] == midnight)).any() for events, midnight in histories
+        ), cohort.delays
+
+    assert rows_with_todays_procedure(delay_billing=False) == (29, {})
+    count, delays = rows_with_todays_procedure()
+    # What is left was stamped 30 days earlier, in another stay.
+    assert count <= 1 and delays == {
+        "DIAGNOSIS//ICD//*": "7d",
+        "DRG//*": "7d",
+        "PROCEDURE//ICD//*": "30d",
+        "HCPCS//*": "30d",
+    }
+    assert rows_with_todays_procedure(delay={"PROCEDURE//ICD//*": "0d"})[0] == 29
 
 
-@pytest.mark.parametrize(
-    ("extra", "expected"),
-    [
-        (lambda subject, label: None, []),
-        (lambda subject, label: label and (101, "MEDS_DEATH", None), []),
-        (lambda subject, label: label and subject % 3 and (50, "MEDS_DEATH", None), []),  # none of them in train
-        (lambda subject, label: subject == 3 and (100, "MEDS_DEATH//a rare cause", None), ["MEDS_DEATH//*"]),
-        (lambda subject, label: subject == 3 and (9, "NOTE//her son//deceased", None), ["*//deceased"]),
-        (lambda subject, label: label and (0, "MORGUE", None), ["MORGUE"]),
-        (lambda subject, label: not label and (50, "HOME", None), ["HOME"]),
-        (lambda subject, label: label and subject % 2 and (50, "COMFORT_CARE", None), ["COMFORT_CARE"]),
-        (lambda subject, label: (0, "SURVIVAL_DAYS", subject % 7 + 9.0 * (not label)), ["SURVIVAL_DAYS"]),
-        (lambda subject, label: (0, "AGE", subject % 7 + 2.0 * label), []),
-    ],
-)
-def test_the_audit_finds_planted_leaks_and_nothing_else(tmp_path, extra, expected):
-    assert [finding["code"] for finding in audited(tmp_path, extra)["findings"]] == expected
-
-
-def test_an_excluded_leak_is_gone_and_ties_are_counted(tmp_path):
-    found = audited(tmp_path, lambda subject, label: label and (50, "MORGUE", None), rules=CodeRules(("MORGUE",)))
-    assert found["findings"] == [] and found["cut_inside_tie"] == {"1": 1.0, "2": 0.0}
-
-
-def test_mimics_billing_codes_are_found_at_discharge_until_they_are_delayed(mimic, tmp_path):
-    labels, delays = mimic / "labels/readmission_30d", tuple((key, own[0]) for key, own in _MIMIC_DELAY.items())
-    [finding] = audit(prepare(mimic, tmp_path, labels=labels), [8])["findings"]
-    assert finding["text"].startswith("226 of 226 train rows have billing codes")
-    assert not audit(prepare(mimic, tmp_path, labels=labels, rules=CodeRules((), delays)), [8])["findings"]
+def test_billing_delays_touch_neither_other_data_nor_static_facts(tmp_path):
+    events, labels = random_records(0)
+    events += [(subject, None, "DRG//1", None) for subject in {row[0] for row in events}]
+    root, rules = write_meds(tmp_path, events, labels), CodeRules(delay_if_found=billing_delays([]))
+    assert everything_a_model_sees(prepare(root, tmp_path, rules=rules)) == everything_a_model_sees(
+        prepare(root, tmp_path)
+    )
 
 
 def test_a_task_cannot_shorten_the_sweeps_delay(tmp_path):

@@ -141,7 +141,7 @@ BAD = {
     "0.parquet and .*1.parquet both hold events": lambda root: shutil.copy(root / DATA, root / "data/1.parquet"),
     "has no split named held_out": rename_splits(held_out="external"),
     "all labels in the train split are the same": lambda root: column(root, LABEL, "boolean_value", pc.is_valid),
-    "Give a zone to both or to neither": retype(DATA, "time", pa.timestamp("us", "America/New_York")),
+    "Give the prediction times their zone": retype(DATA, "time", pa.timestamp("us", "America/New_York")),
 }
 
 
@@ -235,3 +235,33 @@ def test_codes_parquet_may_be_missing_partial_bare_or_repetitive(root, tmp_path,
     if codes:
         write(root / "metadata/codes.parquet", pa.table(codes))
     assert prepare(root, tmp_path / "cache").descriptions[:2] == [first, "Code: 1"]
+
+
+def test_a_new_method_reuses_no_prepared_data_and_no_summaries(root, tmp_path, monkeypatch):
+    def keys():
+        return {prepared_task(root, tmp_path).folder, prepare(root, tmp_path).cohort.history_fingerprint}
+
+    before = keys()
+    monkeypatch.setattr("cachedsum.data.prepared.METHOD_VERSION", 99)
+    assert not before & keys()
+
+
+def test_a_class_that_train_lacks_changes_nothing_that_is_trained(root, tmp_path):
+    def cohort(rare_class):
+        table = pq.read_table(root / LABEL).to_pandas()
+        table["label"] = np.where(table.pop("boolean_value"), "home", "ward")
+        table.loc[table.subject_id == next(s for s in table.subject_id if split_of(s) == "held_out"), "label"] = (
+            rare_class
+        )
+        table.to_csv(tmp_path / "classes.csv", index=False)
+        return prepare(root, tmp_path / "cache", labels=tmp_path / "classes.csv").cohort
+
+    usual, unusual = cohort("home"), cohort("abroad")
+    assert unusual.kind.to_json() == usual.kind.to_json() and unusual.kind.outputs == 2
+    assert np.array_equal(usual.label[usual.split < 2], unusual.label[usual.split < 2])
+    assert "abroad" not in str(unusual.statistics())
+
+    label = unusual.label[unusual.rows(2)]
+    assert unusual.kind.label_column(label)["categorical_value"][0].as_py() == "abroad"
+    scores = unusual.kind.score(label, np.eye(3)[label][:, :2])
+    assert scores["auroc"] == 1 and scores["loss"] < 1e-9 and scores["accuracy"] == np.mean(label < 2) < 1

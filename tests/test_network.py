@@ -9,7 +9,7 @@ from cachedsum.config import Architecture
 from cachedsum.matmul import Linear, frozen_attention
 from cachedsum.model.network import Batch, Network
 
-ARMS = [None, "film", "token"]
+ARMS = [None, "film", "token", "direct"]
 
 
 def network_for(integration, layers=2, seed=0):
@@ -48,7 +48,10 @@ def plain_logit(network, batch, row):
         parts |= {"norm1": layer.attention_norm, "norm2": layer.feed_forward_norm}
         weights |= {f"{name}.{key}": weight for name, part in parts.items() for key, weight in part.named_parameters()}
         states = functional_call(plain, weights, states)
-    return network.head(network.final_norm(states[0]))[0]
+    logit = network.head(network.final_norm(states[0]))[0]
+    if network.integration == "direct":
+        logit = logit + network.direct[0, 0] + (batch.summary[row] * network.direct[1:, 0]).sum()
+    return logit
 
 
 @pytest.mark.parametrize("layers", [1, 2, 3])
@@ -56,7 +59,7 @@ def plain_logit(network, batch, row):
 def test_outputs_and_gradients_equal_a_plain_transformers(integration, layers):
     network, batch = network_for(integration, layers), random_batch()
     with torch.no_grad():
-        for weight in network.parameters():
+        for weight in [*network.parameters(), *network.buffers()]:
             weight += 0.2 * torch.randn_like(weight)
     fast, plain = network(batch), torch.stack([plain_logit(network, batch, row) for row in range(5)])
     torch.testing.assert_close(fast, plain, atol=1e-6, rtol=1e-6)

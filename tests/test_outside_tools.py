@@ -1,9 +1,12 @@
 """Our outputs in the programs that people open them with."""
 
+import hashlib
 import json
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -74,3 +77,38 @@ def test_meds_evaluation_agrees(finished, tmp_path):
     ours = {"roc_auc_score": trial.auroc, "average_precision_score": trial.auprc, "binary_accuracy": trial.accuracy}
     ours["brier_score"] = analysis.calibration.brier_scores(analysis.Findings(finished["run"]), [trial.trial_id])[0]
     assert {name: theirs[name] for name in ours} == pytest.approx(ours, abs=1e-6)
+
+
+def test_the_model_folder_runs_under_meds_dev(finished, tmp_path):
+    if not (program := os.environ.get("MEDS_DEV_MODEL") or shutil.which("meds-dev-model")):
+        pytest.skip("needs meds-dev-model on the PATH, or in MEDS_DEV_MODEL")
+    programs, meds = Path(program).parent, finished["home"] / "meds"
+    [installed] = programs.parent.glob("lib/*/site-packages/MEDS_DEV")
+    package = shutil.copytree(installed, tmp_path / "package/MEDS_DEV")
+    model = shutil.copytree(Path(__file__).parents[1] / "integrations/meds-dev/cachedsum", package / "models/cachedsum")
+    # This environment stands in for the one that MEDS-DEV would take minutes to install.
+    (tmp_path / "venv").mkdir()
+    (tmp_path / "venv/bin").symlink_to(Path(sys.executable).parent)
+    (tmp_path / f"venv/.installed.{hashlib.sha256((model / 'requirements.txt').read_bytes()).hexdigest()}.txt").touch()
+    environment = os.environ | {"PYTHONPATH": str(package.parent), "PATH": f"{programs}:{os.environ['PATH']}"}
+
+    def meds_dev(command, **options):
+        arguments = [programs / f"meds-dev-{command}", *(f"{name}={value}" for name, value in options.items())]
+        subprocess.run(arguments, check=True, env=environment, cwd=tmp_path)
+
+    data = {"dataset_name": "data", "dataset_dir": meds, "task_name": "task", "labels_dir": meds / "labels"}
+    meds_dev(
+        "model",
+        model="cachedsum",
+        mode="full",
+        dataset_type="full",
+        output_dir=tmp_path / "out",
+        venv_dir=tmp_path / "venv",
+        **data,
+    )
+    meds_dev("evaluation", predictions_dir=tmp_path / "out/data/task/predict", output_dir=tmp_path / "scores")
+    run = analysis.load(tmp_path / "out/data/task/train/run")
+    [file] = tmp_path.glob("out/data/task/predict/**/*.parquet")
+    assert pd.read_parquet(file).iloc[:, :3].equals(run.held_out("task").iloc[:, :3])
+    scores = json.loads((tmp_path / "scores/results.json").read_text())["samples_equally_weighted"]
+    assert scores["roc_auc_score"] == pytest.approx(run.select(arm="cached").auroc.item(), abs=1e-3)

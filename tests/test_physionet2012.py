@@ -79,10 +79,11 @@ def test_download_from_a_local_server(source, tmp_path):
         ("src/Outcomes-b.txt", "RecordID,In-hospital_death\n5,0", "has no row in"),
         ("src/set-a.tar.gz", "cut short", "not a whole archive"),
         ("meds/notes.txt", "mine", "holds other files"),
+        ("meds/metadata/codes.parquet", "mine", "holds other files"),
     ],
 )
 def test_bad_sources_are_refused_before_anything_is_written(source, tmp_path, file, content, message):
-    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text(content)
     with pytest.raises(InputError, match=message) as caught:
         cachedsum.import_physionet2012(source, tmp_path / "meds")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import stat
@@ -14,11 +15,12 @@ import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from huggingface_hub.constants import HF_HOME
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import analysis
 import cachedsum
-from tests.helpers import CACHEDSUM, SMALL_BERT, cachedsum_cli, predictions, small_sweep
+from tests.helpers import CACHEDSUM, SMALL_BERT, cachedsum_cli, examples, predictions, small_sweep
 
 
 @pytest.fixture
@@ -130,6 +132,22 @@ def test_a_failed_trial_does_not_stop_the_others(home):
     assert "1 failed" in (home / "run/report/index.html").read_text()
 
 
+def test_an_unexpected_errors_message_is_stored_and_shown_nowhere(home):
+    (home / "sitecustomize.py").write_text(
+        "import os\n"
+        "def replace(source, target, replace=os.replace):\n"
+        "    str(target).endswith('.safetensors') and {}['Jane ' + 'Roe'.upper()]\n"
+        "    replace(source, target)\n"
+        "os.replace = replace\n"
+    )
+    shutil.rmtree(home / "run/trials" / pd.read_parquet(home / "run/results.parquet").trial_id[0])
+    process = cachedsum_cli("run", "sweep.yaml", "--out", "run", cwd=home, env={"PYTHONPATH": str(home)})
+    assert process.returncode == 1 and "KeyError at sitecustomize.py, line 3" in process.stdout
+    assert "ROE" not in process.stdout + process.stderr + str(cachedsum.status(home / "run").failures)
+    assert list(home.glob("run/tune/*/*/error.txt"))
+    assert not [file for file in home.glob("run/**/*") if file.is_file() and b"Jane ROE" in file.read_bytes()]
+
+
 def test_a_disk_that_is_full_for_the_workers_stops_the_run(home):
     (home / "sitecustomize.py").write_text(
         "import os\n"
@@ -213,6 +231,16 @@ def test_bad_input_gives_status_2_and_one_message(finished, arguments, message):
     process = cachedsum_cli("run", "sweep.yaml", "--out", "run", *arguments, cwd=finished["home"])
     assert process.returncode == 2 and message in process.stderr and len(process.stderr.splitlines()) == 1
     assert not (finished["home"] / "new").exists()
+
+
+def test_the_readmes_demo_finds_what_was_planted(tmp_path):
+    [command] = re.findall(r"&& cachedsum (.*)", examples("README.md", "sh")[0])
+    process = cachedsum_cli(*command.split(), cwd=tmp_path, env={"XDG_CACHE_HOME": str(tmp_path), "HF_HOME": HF_HOME})
+    assert process.returncode == 0 and "LEAKAGE" not in process.stderr, process.stderr
+    assert (tmp_path / "runs/demo/report/index.html").is_file()
+    gain = analysis.Findings(tmp_path / "runs/demo").gain.set_index("N")
+    assert gain.estimate[4] > 0.2 > gain.estimate[16] > 0.02 > abs(gain.estimate[32])
+    assert gain.verdict[4] == "better" != gain.verdict[32]
 
 
 def test_help_imports_nothing_heavy():

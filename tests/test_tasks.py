@@ -49,19 +49,29 @@ def home(mimic, tmp_path_factory, one_ray):
     return home
 
 
-def test_an_added_task_encodes_only_its_new_windows(home):
+@pytest.fixture(scope="module")
+def encoded(home):
+    """What `encode` did without one task and then with it, and the kinds of entry in the cache at that point."""
     tasks = cachedsum.load_sweep(home / "sweep.yaml").model_dump()["tasks"]
     fewer = {"tasks": {name: task for name, task in tasks.items() if name != "readmission"}}
     first = cachedsum.encode(home / "sweep.yaml", overrides=fewer, quiet=True)["paper"]
     second = cachedsum.encode(home / "sweep.yaml", quiet=True)["paper"]
+    return first, second, [entry.kind for entry in cachedsum.list_cache(home / "cache")]
+
+
+@pytest.fixture(scope="module")
+def result(home, encoded):
+    return cachedsum.run(home / "sweep.yaml", home / "run", quiet=True)
+
+
+def test_an_added_task_encodes_only_its_new_windows(encoded):
+    first, second, kinds = encoded
     assert first["encoded"] == first["distinct_texts"] <= 117  # four tasks, all within the same 117 ICU stays
     assert 0 < second["encoded"] == second["distinct_texts"] - first["distinct_texts"]
-    # `destination` and `days_left` have the same rows.
-    assert [entry.kind for entry in cachedsum.list_cache(home / "cache")].count("prepared") <= 4
+    assert kinds.count("prepared") <= 4  # `destination` and `days_left` have the same rows
 
 
-def test_the_manuals_tasks_run_through_to_a_report(home, mimic):
-    result = cachedsum.run(home / "sweep.yaml", home / "run", quiet=True)
+def test_the_manuals_tasks_run_through_to_a_report(home, mimic, result):
     run = analysis.load(result.folder)
     assert result.status.complete and len(run.results) == 10
     assert [run.measure(task).name for task in run.tasks] == ["AUROC"] * 3 + ["macro AUROC", "MAE"]
@@ -85,8 +95,8 @@ def test_the_manuals_tasks_run_through_to_a_report(home, mimic):
     assert "Leakage audit" in page and "Delayed by 7d" in page and "RMSE" in page
 
 
-def test_a_model_of_an_aces_task_predicts_that_tasks_rows(home, mimic):
-    [trial] = analysis.load(home / "run").select(task="readmission", arm="cached").trial_id
+def test_a_model_of_an_aces_task_predicts_that_tasks_rows(home, mimic, result):
+    [trial] = analysis.load(result.folder).select(task="readmission", arm="cached").trial_id
     bundle = cachedsum.export(home / "run", home / "bundle", trial)
     options = {"split": "held_out", "descriptions": [mimic / "item_names"]}
     assert cachedsum.predict(bundle, mimic, home / "readmission.yaml", home / "out.parquet", **options) == 19

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics as sklearn_metrics
+from sklearn.linear_model import LogisticRegression
 
 from cachedsum.config import Architecture, Training
 from cachedsum.data import synthetic
@@ -16,6 +17,7 @@ from cachedsum.model.inputs import Inputs, Summaries
 from cachedsum.model.memory import peak_bytes
 from cachedsum.model.network import Network
 from cachedsum.storage import Location
+from cachedsum.tabular.linear import PENALTIES
 from tests.helpers import prepare
 
 SMALL = Architecture(width=16)
@@ -50,6 +52,28 @@ def test_every_parameter_trains(data, integration):
     torch.manual_seed(0)
     for name, initial in Network(SMALL, data.cohort.vocabulary_size, integration, 6).state_dict().items():
         assert 1e-4 < (trained[name] - initial).abs().max() < 0.1, name
+
+
+def test_direct_starts_as_a_ridge_model_of_the_summary_and_keeps_it_if_the_tail_adds_nothing(data):
+    cohort, train = data.cohort, data.cohort.rows(0)
+    vectors = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
+    vectors[:, 0] += 9 * cohort.label  # no correction can raise an AUROC of 1
+    summaries = Summaries.standardised(vectors, np.ones(300, bool), cohort.split)
+    inputs = Inputs(data, 4, summaries, "cpu")
+    fitted = training.fit(inputs, SMALL, QUICK, "direct", 0)
+    ridge = LogisticRegression(C=1 / min(PENALTIES), tol=1e-8).fit(summaries.vectors[train], cohort.label[train])
+    assert fitted.best_epoch == 0 and len(fitted.history) == 2
+    assert training.predict(fitted.network, inputs, np.arange(300), 32) == pytest.approx(
+        ridge.predict_proba(summaries.vectors)[:, 1], abs=2e-3
+    )
+
+
+def test_direct_learns_from_the_tail_what_the_summary_lacks(data):
+    last_value = data.events.value[data.cohort.end - 1]
+    data = replace(data, cohort=replace(data.cohort, label=last_value > 0))
+    fitted = fit(data, "direct", settings=Training(learning_rate=0.02, batch_size=16, patience=10))
+    assert fitted.best_epoch > 0
+    assert sklearn_metrics.roc_auc_score(data.cohort.label[data.cohort.rows(2)], fitted.held_out_probability) > 0.9
 
 
 def test_the_seed_alone_decides_a_trial(data):

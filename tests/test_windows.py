@@ -108,3 +108,25 @@ def test_scaling_withstands_outliers():
 @pytest.mark.parametrize(("values", "expected"), [([1] * 9, 1), ([15] * 9 + [3], 12), ([0] * 20 + [-2, 2, 900], 2)])
 def test_mostly_constant_values_get_a_usable_spread(values, expected):
     assert ValueCounts.of(np.zeros(len(values), int), np.float32(values)).fit(1)[1][0] == expected
+
+
+def test_no_codes_scaling_is_one_patients_value(tmp_path):
+    events = []
+    for subject in range(0, 120, 3):  # the train subjects
+        events.append((subject, at(0), "COMMON", 50.0 + subject))
+        events.append((subject, at(0), "ONE_HAS_A_VALUE", 777.0 if subject == 0 else None))
+        events += (
+            [(subject, at(0), "ONE_HAS_MOST", 888.0)] * 99
+            if subject == 0
+            else [(subject, at(0), "ONE_HAS_MOST", 1.0 * subject)]
+        )
+        events += [(subject, at(0), "FEW_HAVE_IT", [1.0, 2.0, 4.0, 9.0, 500.0][subject // 3])] if subject < 15 else []
+    events += [(subject, at(0), "COMMON", None) for subject in (1, 2)]
+    labels = [(subject, at(1), subject % 2 == 0) for subject in {row[0] for row in events}]
+    protected, plain = (
+        prepare(write_meds(tmp_path / str(fewest), events, labels, shards=2), tmp_path, min_subjects=fewest).cohort
+        for fewest in (5, 1)
+    )
+    assert plain.codes == ["COMMON", "FEW_HAVE_IT", "ONE_HAS_A_VALUE", "ONE_HAS_MOST"]
+    assert plain.centre.tolist() == [107, 4, 777, 888] and plain.scaling_subjects.tolist() == [40, 1, 1, 1]
+    assert protected.centre == pytest.approx([107, 5, np.nan, 61.5], nan_ok=True)

@@ -1,8 +1,10 @@
 """Leaving out codes, and delaying those that the data stamps before they were known."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +13,21 @@ from cachedsum.data.tables import STATIC
 from cachedsum.durations import duration_microseconds
 from cachedsum.errors import InputError
 
+BILLING_DELAYS = {"DIAGNOSIS//ICD//*": "7d", "DRG//*": "7d", "PROCEDURE//ICD//*": "30d", "HCPCS//*": "30d"}
+"""Coders assign these after discharge. MIMIC stamps the first two at discharge, and the others inside the stay."""
+
 
 def matching(pattern: str, codes: list[str]) -> np.ndarray:
     """Only `*` is special, since codes are full of brackets and dots."""
     escaped = re.sub(r"[?\[]", r"[\g<0>]", pattern)
-    return np.array([fnmatchcase(code, escaped) for code in codes], bool)
+    is_match = re.compile(translate(escaped)).match
+    return np.array([is_match(code) is not None for code in codes], bool)
+
+
+def billing_delays(users_patterns: Collection[str]) -> tuple[tuple[str, str], ...]:
+    """Those that the user has not set. `DIAGNOSIS//*`, as `init` spells it, sets the ICD diagnoses too."""
+    chosen = {pattern.replace("DIAGNOSIS//*", "DIAGNOSIS//ICD//*") for pattern in users_patterns}
+    return tuple((pattern, duration) for pattern, duration in BILLING_DELAYS.items() if pattern not in chosen)
 
 
 @dataclass(frozen=True)
@@ -23,33 +35,45 @@ class CodeRules:
     exclude: tuple[str, ...] = ()
     delay: tuple[tuple[str, str], ...] = ()
     """Pattern and duration. A code that several match takes the longest."""
+    delay_if_found: tuple[tuple[str, str], ...] = ()
+    """As `delay`, but not asked for by this sweep: it is no mistake if one matches no code, or a static fact."""
+
+    @property
+    def required_patterns(self) -> list[str]:
+        return [*self.exclude, *(pattern for pattern, _ in self.delay)]
 
     @property
     def patterns(self) -> list[str]:
-        return [*self.exclude, *(pattern for pattern, _ in self.delay)]
+        return [*self.required_patterns, *(pattern for pattern, _ in self.delay_if_found)]
 
     def found_in(self, timeline: Timeline) -> np.ndarray:
         """Per pattern, whether it matches any code."""
         return np.array([matching(pattern, timeline.codes).any() for pattern in self.patterns], bool)
 
+    def delays_in_effect(self, found: np.ndarray) -> dict[str, str]:
+        is_found = dict(zip(self.patterns, found.tolist(), strict=True))
+        return {pattern: duration for pattern, duration in (*self.delay, *self.delay_if_found) if is_found[pattern]}
+
     def apply(self, timeline: Timeline) -> Timeline:
         """A delayed event comes before those that were stamped at its new time."""
-        if not self.patterns:
+        if not self.found_in(timeline).any():
             return timeline
         is_kept, wait = np.ones(len(timeline.codes), bool), np.zeros(len(timeline.codes), np.int64)
         for pattern in self.exclude:
             is_kept &= ~matching(pattern, timeline.codes)
-        static_codes = np.unique(timeline.code[timeline.time == STATIC])
-        for pattern, duration in self.delay:
-            own = matching(pattern, timeline.codes) & is_kept
-            if own[static_codes].any():
+        is_static = timeline.time == STATIC
+        static_codes = np.unique(timeline.code[is_static])
+        for pattern, duration in (*self.delay, *self.delay_if_found):
+            delayed = matching(pattern, timeline.codes) & is_kept
+            if delayed[static_codes].any() and (pattern, duration) in self.delay:
                 raise InputError(f"`delay`: {pattern} matches rows that have no time to delay. Use `exclude` for them.")
-            wait[own] = np.maximum(wait[own], duration_microseconds(duration))
+            wait[delayed] = np.maximum(wait[delayed], duration_microseconds(duration))
         order = np.flatnonzero(is_kept[timeline.code])
-        bounds, time = np.searchsorted(order, timeline.bounds), timeline.time + wait[timeline.code]
+        bounds = np.searchsorted(order, timeline.bounds)
+        time = np.where(is_static, STATIC, timeline.time + wait[timeline.code])
         goes_back = np.flatnonzero(time[order[1:]] < time[order[:-1]]) + 1
         for subject in np.unique(np.searchsorted(bounds, np.setdiff1d(goes_back, bounds), "right") - 1):
             own = order[bounds[subject] : bounds[subject + 1]]
             own[:] = own[np.argsort(time[own], kind="stable")]
-        columns = {"code": timeline.code[order], "time": time[order], "value": timeline.value[order]}
+        columns: dict[str, Any] = {"code": timeline.code[order], "time": time[order], "value": timeline.value[order]}
         return replace(timeline, bounds=bounds, text=None if timeline.text is None else timeline.text[order], **columns)

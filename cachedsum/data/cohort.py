@@ -47,6 +47,13 @@ class Cohort:
     text_fingerprint: str = ""
     """Stands for the histories' `text_value`s, if they were read."""
 
+    scaling_subjects: np.ndarray | int = 0
+    """Per code, how many train subjects stand behind `centre` and `spread`; 1 if one subject may decide them."""
+    delays: dict[str, str] = field(default_factory=dict)
+    """Each pattern that delayed some code, with its duration."""
+    source_ids: dict[int, str] = field(default_factory=dict)
+    """Each subject's id as the user gave it, if the import numbered the ids."""
+
     @property
     def event_counts(self) -> np.ndarray:
         return self.split_counts.sum(axis=0)

@@ -9,12 +9,12 @@ from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline
 from cachedsum.data.scaling import ValueCounts, scale_gaps
 from cachedsum.data.splits import SPLITS, TRAIN, UNUSED, Splits
-from cachedsum.data.tables import STATIC
+from cachedsum.data.tables import STATIC, ZONE_NOTE
 from cachedsum.data.windows import Depth
 from cachedsum.errors import InputError
 from cachedsum.hashing import hash_texts
 
-_SAME_AS_NO_ZONE = (None, "UTC", "+00:00", "Etc/UTC")
+_UTC_NAMES = ("UTC", "+00:00", "Etc/UTC")
 
 
 def pack_texts(texts: list[str]) -> np.ndarray:
@@ -58,6 +58,8 @@ def cut_excerpt(
     renumber = (np.cumsum(event_counts > 0) - 1).astype(np.int32)
     value_counts = ValueCounts.of(timeline.code[measured], timeline.value[measured]).renumbered(renumber)
 
+    last_values, most_values = _by_subject(timeline, start[in_train], end[in_train])
+
     starts = np.concatenate([start, np.maximum(start, end - depth.last)])
     stops = np.concatenate([np.minimum(end, start + depth.first), end])
     kept = np.flatnonzero(windows.covered(starts, stops, total))
@@ -75,12 +77,30 @@ def cut_excerpt(
         "train_subjects": train_subjects[used],
         "value_keys": value_counts.key,
         "value_counts": value_counts.count,
+        "last_value_keys": last_values.renumbered(renumber).key,
+        "last_value_counts": last_values.count,
+        "most_values": most_values[used],
         "code": renumber[timeline.code[kept]],
         "gap": _gaps(timeline, kept),
         "value": _finite_or_nan(timeline.value[kept]),
         "time": timeline.time[kept],
         **_texts(timeline, kept, start, end, last_labels),
     }
+
+
+def _by_subject(timeline: Timeline, start: np.ndarray, end: np.ndarray) -> tuple[ValueCounts, np.ndarray]:
+    """Per code: one value from each of these histories, and the most values that any one of them has."""
+    most_values, latest = np.zeros(len(timeline.codes), np.int64), np.zeros(len(timeline.codes), np.float32)
+    codes, values = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
+    for history in map(slice, start.tolist(), end.tolist()):
+        is_measured = np.isfinite(timeline.value[history])
+        code = timeline.code[history][is_measured]
+        latest[code] = timeline.value[history][is_measured]
+        present, counts = np.unique(code, return_counts=True)
+        most_values[present] = np.maximum(most_values[present], counts)
+        codes.append(present)
+        values.append(latest[present])
+    return ValueCounts.of(np.concatenate(codes), np.concatenate(values)), most_values
 
 
 def _texts(
@@ -99,12 +119,22 @@ def _texts(
 
 
 def _check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
-    zones = {timeline.time_zone, labels.time_zone}
-    if len(timeline.time) and None in zones and not zones <= set(_SAME_AS_NO_ZONE):
-        raise InputError(
-            f"`time` in {shard.file} has the zone {timeline.time_zone}, and `prediction_time` in {labels.files[0]} "
-            f"has {labels.time_zone}, so a history could end hours late. Give a zone to both or to neither."
+    if not len(timeline.time) or (timeline.time_zone is None) == (labels.time_zone is None):
+        return
+    # MEDS converters mark times as UTC or not by habit. Our own import notes what the user's tables really had.
+    if (timeline.time_zone or labels.time_zone) in _UTC_NAMES and ZONE_NOTE not in shard.file.read_notes():
+        return
+    if timeline.time_zone:
+        fix = "Give the prediction times their zone, as in 2024-12-31T10:00+02:00, or Z for UTC."
+    else:
+        fix = (
+            "Put the prediction times on the events' own clock. That is UTC if the events were converted to it, so "
+            "do not just drop the zone. Or import the events again, with their zone."
         )
+    raise InputError(
+        f"`time` in {shard.file} has the zone {timeline.time_zone or 'none'}, and `prediction_time` in "
+        f"{labels.files[0]} has {labels.time_zone or 'none'}, so a history could end hours late. {fix}"
+    )
 
 
 def _finite_or_nan(value: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.choices import MIN_SUBJECTS
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -15,6 +17,7 @@ METRICS = ("auroc", "auprc", "accuracy", "loss", "mae", "rmse", "r2")
 
 _SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 _QUADRATIC_WITHIN = 0.1
+_NO_TARGET = -100  # which PyTorch's cross-entropy passes over
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,14 @@ class LabelKind(ABC):
 
     def fitted(self, train_label: np.ndarray) -> Self:
         return self
+
+    def renumbered(self, label: np.ndarray, unfitted: "LabelKind") -> np.ndarray:
+        """The labels of the kind from which this one was fitted, as this one numbers them."""
+        return label
+
+    @property
+    def unlearned_classes(self) -> tuple[str, ...]:
+        return ()
 
     def targets(self, label: np.ndarray) -> np.ndarray:
         return label.astype(np.float32)
@@ -105,18 +116,40 @@ class Binary(LabelKind):
 
 @dataclass(frozen=True)
 class Multiclass(LabelKind):
-    """A label is an index into `classes`. AUROC and AUPRC are means over the classes, each against the rest."""
+    """A label is an index into `names`. AUROC and AUPRC are means over the classes, each against the rest."""
 
     name = "multiclass"
     trees_objective = "multiclass"
     classes: tuple[str, ...]
+    """Those that the model predicts."""
+    others: tuple[str, ...] = ()
+    """Those that `train` lacks. Their rows count as errors in the accuracy, and have no loss."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.classes + self.others
 
     @property
     def outputs(self) -> int:
         return len(self.classes)
 
+    @property
+    def unlearned_classes(self) -> tuple[str, ...]:
+        return self.others
+
+    def fitted(self, train_label: np.ndarray) -> Self:
+        learned = [self.names[number] for number in np.unique(train_label)]
+        return replace(self, classes=tuple(learned), others=tuple(sorted(set(self.names) - set(learned))))
+
+    def renumbered(self, label: np.ndarray, unfitted: LabelKind) -> np.ndarray:
+        assert isinstance(unfitted, Multiclass)
+        return np.array([self.names.index(name) for name in unfitted.names], np.int64)[label]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.name, "classes": self.classes}
+
     def targets(self, label: np.ndarray) -> np.ndarray:
-        return label.astype(np.int64)
+        return np.where(label < self.outputs, label, _NO_TARGET).astype(np.int64)
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         from torch.nn import functional
@@ -127,11 +160,12 @@ class Multiclass(LabelKind):
         return np.exp(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True))
 
     def score(self, label: np.ndarray, prediction: np.ndarray) -> Scores:
-        each = [(label == number, prediction[:, number]) for number in np.unique(label)]
-        return _class_scores(each, prediction.argmax(axis=1) == label, prediction[np.arange(len(label)), label])
+        learned = np.flatnonzero(label < self.outputs)
+        each = [(label == number, prediction[:, number]) for number in np.unique(label[learned])]
+        return _class_scores(each, prediction.argmax(axis=1) == label, prediction[learned, label[learned]])
 
     def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
-        return {"categorical_value": pa.array(self.classes).take(pa.array(label, mask=missing))}
+        return {"categorical_value": pa.array(self.names).take(pa.array(label, mask=missing))}
 
     def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
         return {
@@ -140,14 +174,17 @@ class Multiclass(LabelKind):
         }
 
     def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
-        counts = dict(zip(self.classes, np.bincount(label, minlength=self.outputs).tolist(), strict=True))
-        largest = sorted(counts, key=lambda name: -counts[name])[:4]
-        shares = ", ".join(f"{counts[name] / len(label):.0%} {name}" for name in largest)
-        subjects = {name: len(np.unique(subject_id[label == at])) for at, name in enumerate(self.classes)}
-        return {"class_subjects": subjects, "distribution": shares + ", ..." * (len(largest) < len(counts))}
+        counts = dict(zip(self.names, np.bincount(label, minlength=len(self.names)).tolist(), strict=True))
+        subjects = {name: len(np.unique(subject_id[label == at])) for at, name in enumerate(self.names)}
+        # The name of a rare class can be one patient's story.
+        shown = [name for name in sorted(counts, key=lambda name: -counts[name]) if subjects[name] >= MIN_SUBJECTS][:4]
+        shares = [f"{counts[name] / len(label):.0%} {name}" for name in shown]
+        if rest := len(label) - sum(counts[name] for name in shown):
+            shares.append(f"{rest / len(label):.0%} in smaller classes")
+        return {"class_subjects": {name: subjects[name] for name in self.classes}, "distribution": ", ".join(shares)}
 
     def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
-        return {self.classes[number]: label == number for number in np.unique(label)}
+        return {self.names[number]: label == number for number in np.unique(label)}
 
 
 @dataclass(frozen=True)
@@ -198,7 +235,12 @@ class Regression(LabelKind):
         return {"quartiles": [low, median, high], "distribution": f"median {median:,g} [{low:,g}, {high:,g}]"}
 
     def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
-        return {"above its median": label > self.centre}
+        low, high = np.quantile(label, [0.2, 0.8])
+        return {
+            "above its median": label > self.centre,
+            "among the highest": label > high,
+            "among the lowest": label < low,
+        }
 
 
 def kind_from_json(content: dict[str, Any]) -> LabelKind:
@@ -210,7 +252,8 @@ def kind_from_json(content: dict[str, Any]) -> LabelKind:
 def _class_scores(each: list[tuple[np.ndarray, np.ndarray]], is_right: np.ndarray, of_truth: np.ndarray) -> Scores:
     areas = [_areas(member, probability) for member, probability in each if member.any() and not member.all()]
     auroc, auprc = np.mean(areas, axis=0).tolist() if areas else (None, None)
-    loss = float(-np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)).mean())
+    losses = -np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
+    loss = float(losses.mean()) if len(losses) else None
     return {"auroc": auroc, "auprc": auprc, "accuracy": float(is_right.mean()), "loss": loss}
 
 

@@ -189,12 +189,10 @@ def _classes(rows: LabelRows, cells: pa.Array, column: str, known: LabelKind | N
             f"{rows.files[0]}: `{column}` has {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Merge classes, or set the task's `kind` to regression."
         )
-    spellings = {name.casefold(): name for name in names}
+    learned = known.classes if isinstance(known, Multiclass) else tuple(names)
+    spellings = {name.casefold(): name for name in (*names, *learned)}
     twins = pa.array([name for name in names if spellings[name.casefold()] != name], pa.string())
-    problem = f"`{column}` differs from another row's class in letter case alone. Spell each class one way."
+    problem = f"`{column}` differs from another class in letter case alone. Spell each class one way."
     rows.refuse(pc.is_in(cells, twins).to_numpy(False), problem)
-    kind = known if isinstance(known, Multiclass) else Multiclass(tuple(names))
-    number = pc.index_in(cells, pa.array(kind.classes))
-    is_new = number.is_null().to_numpy(False) & cells.is_valid().to_numpy(False)
-    rows.refuse(is_new, f"`{column}` is a class that the model was not trained on. Correct it or leave it empty.")
-    return number.fill_null(0).to_numpy().astype(np.int64), kind
+    kind = Multiclass(learned, tuple(name for name in names if name not in learned))
+    return pc.index_in(cells, pa.array(kind.names)).fill_null(0).to_numpy().astype(np.int64), kind

@@ -18,12 +18,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachedsum.choices import DateOrder, DecimalMark, KindName, TimeUnit
+from cachedsum.choices import DateOrder, DecimalMark, KindName, LeadingZeros, TimeUnit
 from cachedsum.data import tables, writer
 from cachedsum.data.descriptions import read_description_table
+from cachedsum.data.imported_ids import ImportedIds
 from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.spelling import Numbers, Spelling, Times
-from cachedsum.data.subjects import MAP_FILE, SubjectMap, id_texts
+from cachedsum.data.subjects import MAP_FILE
 from cachedsum.errors import InputError
 from cachedsum.storage import Location, PathLike
 
@@ -55,7 +56,7 @@ class CsvSummary:
 
 @dataclass
 class _EventReader:
-    subject: str
+    ids: ImportedIds
     time: str
     code: str
     value: str | None
@@ -70,7 +71,7 @@ class _EventReader:
     without_values: list[Location] = field(default_factory=list)
 
     def read(self, file: Location) -> Iterator[pa.Table]:
-        required = [self.subject, self.time, self.code, *filter(None, (self.value, self.text))]
+        required = [self.ids.column, self.time, self.code, *filter(None, (self.value, self.text))]
         optional = [*(() if self.value else _VALUE_NAMES), *(() if self.text else ["text_value"])]
         fix = "Name your columns with --subject, --time, --code and --value."
         scan = partial(tables.stream_table, file, required, optional, fix)
@@ -89,9 +90,9 @@ class _EventReader:
                     text = pc.if_else(is_text, pc.coalesce(both, own), text)
                 self.counts["text"] += int(is_text.sum())
             tables.refuse_nulls(file, table, self.code)
-            subject = _numbered(self.subjects, *id_texts(file, table, self.subject))
-            code = _numbered(self.codes, *tables.distinct_texts(file, table, self.code))
             time = times.read(table)
+            subject = _numbered(self.subjects, *self.ids.read(file, table, time))
+            code = _numbered(self.codes, *tables.distinct_texts(file, table, self.code))
             self.counts["static"] += int((time == tables.STATIC).sum())
             with np.errstate(over="ignore"):
                 yield pa.table([subject, time, code.astype(np.int32), value.astype(np.float32), text], schema=_PILE)
@@ -137,6 +138,7 @@ def import_csv(
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
     time_unit: TimeUnit | None = None,
+    leading_zeros: LeadingZeros | None = None,
 ) -> CsvSummary:
     """Write a MEDS root from tables in CSV, gzipped CSV or Parquet. Each label table becomes a task of its name.
 
@@ -153,41 +155,48 @@ def import_csv(
         for file in _tables_in(source):
             next(tables.stream_table(file, [form.subject, form.time, *filter(None, [label])], fix=form.fix))
 
-    reader = _EventReader(subject, time, code, value, text, spelling)
+    reader = _EventReader(ImportedIds(subject, leading_zeros), time, code, value, text, spelling)
     # Beside the result if that is local: the system's temporary folder is often small, or in memory.
     root.parent.make_private_folder()
     with tempfile.TemporaryDirectory(prefix=".import-", dir=root.parent.path if root.is_local else None) as scratch:
         piles = _deal((table for file in event_files for table in reader.read(file)), Path(scratch) / "pile", 1)
         if not reader.subjects:
             raise InputError(f"{event_files[0]} has no rows below its header. Export the events again.")
-        subject_map = SubjectMap.of(reader.subjects)
+        subject_map = reader.ids.subject_map(list(reader.subjects))
         ids = np.array([subject_map.numbers.get(own) or int(own) for own in reader.subjects], np.int64)
         tasks = {
             name: _read_task(source, replace(form, subjects=subject_map), ids, reader.zones)
             for name, source in label_sources.items()
         }
         _check_zones(reader.zones)
+        notes_in_files = tables.zone_note(True in reader.zones)
         root.keep_from_uploads()
         try:
-            events_written = _write_shards(root, piles, ids, pa.array(reader.codes, pa.string()))
+            events_written = _write_shards(root, piles, ids, pa.array(reader.codes, pa.string()), notes_in_files)
             for name, own in tasks.items():
-                writer.write_labels(root, name, own.subject_id, own.prediction_time, own.value, own.kind)
+                writer.write_labels(
+                    root, name, own.subject_id, own.prediction_time, own.value, own.kind, notes_in_files
+                )
             if subject_map.numbers:
                 subject_map.write(root / "metadata" / MAP_FILE)
             writer.write_metadata(
                 root, {own: described.get(own) for own in sorted(reader.codes)}, {"dataset_name": root.name}
             )
         except BaseException:
-            for part in ("data", "labels", "metadata"):  # half a data set would look like a whole one
-                (root / part).delete()
+            for file in root.files():  # half a data set would look like a whole one
+                file.delete()
             raise
 
     notes = [_NOTES[name].format(count) for name, count in reader.counts.items() if count]
     notes += [
         f"No column of values was found in {own}. If it has one, name it with --value." for own in reader.without_values
     ]
-    notes += ["Times were converted to UTC."] * (True in reader.zones)
-    notes += [f"The ids are text, and were numbered; metadata/{MAP_FILE} has the map."] * bool(subject_map.numbers)
+    notes += ["Times were converted to UTC.", "Give a time zone to the times of later labels too."] * (
+        True in reader.zones
+    )
+    notes += [f"Ids that are not plain integers were numbered; metadata/{MAP_FILE} has the map."] * bool(
+        subject_map.numbers
+    )
     notes += [f"{len(described.keys() & reader.codes):,} of the codes have a description."] * bool(descriptions)
     about = {name: _describe(own) for name, own in tasks.items()}
     return CsvSummary(len(ids), events_written, len(reader.codes), about, notes)
@@ -227,7 +236,7 @@ def _check_zones(zones: dict[bool, Location]) -> None:
     if len(zones) > 1:
         raise InputError(
             f"The times in {zones[True]} have a zone and those in {zones[False]} have none, so a history could end "
-            "hours late. Give a zone to both or to neither."
+            "hours late. Add the zone where it is missing, as in 2024-12-31T10:00+02:00."
         )
 
 
@@ -269,7 +278,7 @@ def _parts_of(file: Path) -> Iterator[pa.Table]:
     yield pa.Table.from_batches(batches, _PILE).combine_chunks()
 
 
-def _write_shards(root: Location, piles: list[Path], ids: np.ndarray, codes: pa.Array) -> int:
+def _write_shards(root: Location, piles: list[Path], ids: np.ndarray, codes: pa.Array, notes: dict[str, str]) -> int:
     def write(number: int, file: Path) -> int:
         pile = pa.concat_tables(_parts_of(file))
         file.unlink()
@@ -278,7 +287,7 @@ def _write_shards(root: Location, piles: list[Path], ids: np.ndarray, codes: pa.
         subject, time, value = (pile[name].to_numpy() for name in ("subject", "time", "value"))
         code = pile["code"].combine_chunks().dictionary_encode()
         code = pa.DictionaryArray.from_arrays(code.indices, codes.take(code.dictionary))
-        writer.write_events(root / f"data/{number}.parquet", subject, time, code, value, pile["text"])
+        writer.write_events(root / f"data/{number}.parquet", subject, time, code, value, pile["text"], notes)
         return len(pile)
 
     with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_WRITERS)) as pool:

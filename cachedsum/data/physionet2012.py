@@ -136,12 +136,10 @@ def _convert(source: Location, destination: Location) -> ImportSummary:
         raise InputError(f"{source} holds none of set-a, set-b and set-c, as archives or folders. Add --download.")
     own_files = {f"data/set-{name}.parquet" for name in sets}
     own_files |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
-    about = destination / "metadata/dataset.json"
-    if (
-        destination.is_file()
-        or any(file.relative_to(destination) not in own_files for file in destination.files())
-        or (about.is_file() and about.read_json().get("dataset_name") != _ABOUT["dataset_name"])
-    ):
+    present = (
+        {destination.name} if destination.is_file() else {file.relative_to(destination) for file in destination.files()}
+    )
+    if present and not (present <= own_files and writer.written_dataset(destination) == _ABOUT["dataset_name"]):
         raise InputError(f"{destination} holds other files. Choose a new or empty folder.")
 
     summary = ImportSummary(list(sets))

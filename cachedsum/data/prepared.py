@@ -3,7 +3,7 @@
 Neither depends on the labels' values, so tasks with the same label rows share them.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,14 +18,17 @@ from cachedsum.data.scaling import ValueCounts, scale_values
 from cachedsum.data.splits import SPLITS, TRAIN, UNLISTED, UNUSED, Splits
 from cachedsum.data.windows import Depth
 from cachedsum.errors import InputError
-from cachedsum.hashing import digest
+from cachedsum.hashing import METHOD_VERSION, digest
 from cachedsum.storage import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROW_ARRAYS = ("split", "length", "first", "end", "content_hash", "text_hash")
-_CODE_ARRAYS = ("split_counts", "train_subjects")
+_CODE_ARRAYS = ("split_counts", "train_subjects", "most_values")
 _WITHOUT_EVENTS = UNLISTED + 1
+_VALUE_COUNTS = ("value", "last_value")
 _UNMERGED_VALUE_COUNTS = 8_000_000
+_LARGEST_SHARE_OF_VALUES = 0.1
+"""If one subject has more of a code's values, their median says too much about that subject."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,12 @@ class PreparedTask:
     def folder(self) -> Location:
         rows = self.labels.subject_id, self.labels.prediction_time, self.labels.time_zone
         key = digest(
+            METHOD_VERSION,
             self.dataset.stamps,
             *rows,
             self.splits.key,
             self.depth,
-            self.rules.exclude,
-            self.rules.delay,
+            astuple(self.rules),
             self.with_text,
         )
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
@@ -76,21 +79,46 @@ class PreparedTask:
             self._refuse_subjects(without_events)
             self._check_for_training(label, arrays["split"], found)
             kind = kind.fitted(label[arrays["split"] == TRAIN])
-        is_known = arrays["train_subjects"] >= self.min_subjects
-        histories = digest(str(arrays.pop("fingerprint")), self.min_subjects)
+            label = kind.renumbered(label, self.labels.kind)
+        scaling, is_plain = self._scaling(arrays)
+        # What every history of method 1 had in common is left out, so that stored trials keep their ids.
+        particulars = [] if is_plain else [scaling["centre"], scaling["spread"]]
+        particulars += [] if METHOD_VERSION == 1 else [np.array(METHOD_VERSION)]
+        histories = digest(str(arrays.pop("fingerprint")), self.min_subjects, *particulars)
         return Cohort(
-            digest(histories, label, kind.to_json()),
+            digest(histories, label, kind.to_json(), *kind.unlearned_classes),
             unpack_texts(arrays.pop("codes")),
             self.labels.subject_id[used],
             self.labels.prediction_time[used],
             label,
-            centre=np.where(is_known, arrays.pop("centre"), np.float32(np.nan)),
             kind=kind,
             min_subjects=self.min_subjects,
             history_fingerprint=histories,
             text_fingerprint=str(arrays.pop("text_fingerprint")),
+            delays=self.rules.delays_in_effect(found),
+            source_ids=self.dataset.subject_map().source_ids(self.labels.subject_id),
+            **scaling,
             **arrays,
         )
+
+    def _scaling(self, arrays: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+        """Takes each code's scaling out of `arrays`. Also tells whether it is the plain median for every known code.
+
+        The scaling is exported with a model, so it must not be one patient's value.
+        """
+        median, spread, mean, mean_spread, is_dominated, subjects = (
+            arrays.pop(name) for name in ("centre", "spread", "mean", "mean_spread", "is_dominated", "value_subjects")
+        )
+        is_known = arrays["train_subjects"] >= self.min_subjects
+        is_averaged = is_known & is_dominated & (self.min_subjects > 1)
+        has_enough = is_known & (subjects >= self.min_subjects)
+        is_dropped = is_known & ~has_enough & (subjects > 0)
+        scaling = {
+            "centre": np.where(has_enough, np.where(is_averaged, mean, median), np.float32(np.nan)),
+            "spread": np.where(is_dropped, np.float32(1), np.where(is_averaged, mean_spread, spread)),
+            "scaling_subjects": np.where(is_dominated & ~is_averaged, 1, subjects),
+        }
+        return scaling, not (is_averaged | is_dropped).any()
 
     def load_data(self, cohort: Cohort, descriptions: list[str], raw: bool = False) -> TaskData:
         total = int(cohort.end.max())
@@ -117,18 +145,22 @@ class PreparedTask:
 
     def _merge(self) -> dict[str, Any]:
         parts: list[dict[str, np.ndarray]] = []
-        value_counts: list[ValueCounts] = []
+        value_counts: dict[str, list[ValueCounts]] = {name: [] for name in _VALUE_COUNTS}
+        count_arrays = [f"{name}_{column}" for name in _VALUE_COUNTS for column in ("keys", "counts")]
         number_of: dict[str, int] = {}
         events_before = 0
         for shard in range(len(self.dataset.shards)):
             part = self.excerpt_file(shard).read_arrays(
-                "subjects", "row", "codes", "value_keys", "value_counts", "patterns_found", *_ROW_ARRAYS, *_CODE_ARRAYS
+                "subjects", "row", "codes", "patterns_found", *count_arrays, *_ROW_ARRAYS, *_CODE_ARRAYS
             )
             numbers = [number_of.setdefault(code, len(number_of)) for code in unpack_texts(part["codes"])]
             part["codes"] = np.array(numbers, np.int64)
-            value_counts.append(ValueCounts(part.pop("value_keys"), part.pop("value_counts")).renumbered(part["codes"]))
-            if sum(len(counts.key) for counts in value_counts[1:]) > _UNMERGED_VALUE_COUNTS:
-                value_counts = [ValueCounts.merge(value_counts)]
+            for name, so_far in value_counts.items():
+                so_far.append(
+                    ValueCounts(part.pop(f"{name}_keys"), part.pop(f"{name}_counts")).renumbered(part["codes"])
+                )
+                if sum(len(counts.key) for counts in so_far[1:]) > _UNMERGED_VALUE_COUNTS:
+                    so_far[:] = [ValueCounts.merge(so_far)]
             part["first"] += events_before
             part["end"] += events_before
             events_before = int(part["end"].max(initial=events_before))
@@ -161,7 +193,11 @@ class PreparedTask:
         def totals(counts: np.ndarray) -> np.ndarray:
             return np.bincount(joined("codes"), counts)[by_name].astype(np.int64)
 
-        centre, spread = ValueCounts.merge(value_counts).fit(len(codes))
+        values, last_values = map(ValueCounts.merge, value_counts.values())
+        most_values = np.zeros(len(codes), np.int64)
+        np.maximum.at(most_values, joined("codes"), joined("most_values"))
+        is_dominated = most_values > _LARGEST_SHARE_OF_VALUES * values.totals(len(codes))
+        (centre, spread), (mean, mean_spread) = values.fit(len(codes)), last_values.fit_means(is_dominated)
         return {
             "fingerprint": digest(*keys, rows["split"], rows.pop("content_hash")),
             "text_fingerprint": digest(rows.pop("text_hash")),
@@ -173,6 +209,10 @@ class PreparedTask:
             "train_subjects": totals(joined("train_subjects")),
             "centre": centre[by_name],
             "spread": spread[by_name],
+            "mean": mean[by_name],
+            "mean_spread": mean_spread[by_name],
+            "is_dominated": is_dominated[by_name],
+            "value_subjects": last_values.totals(len(codes))[by_name],
             **rows,
         }
 
@@ -194,7 +234,7 @@ class PreparedTask:
         )
 
     def _check_for_training(self, label: np.ndarray, split: np.ndarray, patterns_found: np.ndarray) -> None:
-        for pattern, is_found in zip(self.rules.patterns, patterns_found, strict=True):
+        for pattern, is_found in zip(self.rules.required_patterns, patterns_found, strict=False):
             if not is_found:
                 raise InputError(
                     f"`{'exclude' if pattern in self.rules.exclude else 'delay'}`: {pattern} matches no code in "

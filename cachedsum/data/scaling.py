@@ -4,6 +4,7 @@ Values are counted in buckets of three significant digits. Counts add up exactly
 however the data is sharded, and no step holds all the values at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ _LARGEST_VALUE = 1e30
 _LIMIT = 5.0
 _NORMAL_IQR = 1.349
 _MICROSECONDS_PER_MINUTE = 60e6
+
+_Estimate = Callable[[np.ndarray, np.ndarray], tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,36 @@ class ValueCounts:
         code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
         return ValueCounts(new_code[code].astype(np.int64) << _BUCKET_BITS | bucket, self.count)
 
+    def totals(self, codes: int) -> np.ndarray:
+        return np.bincount(self.key >> _BUCKET_BITS, self.count, codes).astype(np.int64)
+
     def fit(self, codes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each code's median and spread, from merged counts. The median is NaN for a code that had no values."""
+        return self._fit(np.ones(codes, bool), _median_and_spread)
+
+    def fit_means(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `fit`, for the wanted codes, with means: a median is itself one of the values."""
+        return self._fit(wanted, _trimmed_mean_and_spread)
+
+    def _fit(self, wanted: np.ndarray, estimate: _Estimate) -> tuple[np.ndarray, np.ndarray]:
         code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
         values = (bucket.astype(np.uint32) << np.uint32(_DROPPED_BITS)).view(np.float32).astype(np.float64)
-        bounds = np.searchsorted(code, np.arange(codes + 1))
-        centre, spread = np.full(codes, np.nan, np.float32), np.ones(codes, np.float32)
-        for index in np.flatnonzero(np.diff(bounds)):
-            own = slice(bounds[index], bounds[index + 1])
-            centre[index], spread[index] = _median_and_spread(values[own], self.count[own])
+        bounds = np.searchsorted(code, np.arange(len(wanted) + 1))
+        centre, spread = np.full(len(wanted), np.nan, np.float32), np.ones(len(wanted), np.float32)
+        for index in np.flatnonzero((np.diff(bounds) > 0) & wanted):
+            of_code = slice(bounds[index], bounds[index + 1])
+            centre[index], spread[index] = estimate(values[of_code], self.count[of_code])
         return centre, spread
+
+
+def _trimmed_mean_and_spread(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    def trimmed_mean(numbers: np.ndarray) -> float:
+        cut = len(numbers) // 5
+        return np.sort(numbers)[cut : len(numbers) - cut].mean()
+
+    each = np.repeat(values, counts)
+    centre = trimmed_mean(each)
+    return centre, trimmed_mean(abs(each - centre)) * 2 / _NORMAL_IQR or 1.0
 
 
 def _median_and_spread(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

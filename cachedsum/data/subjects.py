@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 from cachedsum.data import tables
 from cachedsum.data.spelling import is_missing
 from cachedsum.errors import InputError
+from cachedsum.hashing import hash_texts
 from cachedsum.storage import Location
 
 MAP_FILE = "subject_id_map.parquet"
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _LARGEST_EXACT_FLOAT = 2**53
+_FIRST_HASHED_NUMBER = np.uint64(2**62)  # far above any id that a hospital counts up to
 
 
 def id_texts(file: Location, table: pa.Table, name: str) -> tuple[pa.Array, np.ndarray]:
@@ -32,11 +34,19 @@ def id_texts(file: Location, table: pa.Table, name: str) -> tuple[pa.Array, np.n
     return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1"), index
 
 
+def without_leading_zeros(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"^0+(\d+)$", r"\1")
+
+
 def _are_integers(texts: pa.Array, pattern: str) -> np.ndarray:
     fits = pc.match_substring_regex(texts, pattern).to_numpy(False, writable=True)
     for at in np.flatnonzero(fits & (pc.utf8_length(texts).to_numpy() > 18)):
         fits[at] = len(text := texts[at].as_py()) <= 20 and abs(int(text)) < 2**63
     return fits
+
+
+def _unknown_id(column: str) -> str:
+    return f"`{column}` is none of the event table's ids. Spell it as there, or remove the row."
 
 
 @dataclass(frozen=True)
@@ -49,10 +59,19 @@ class SubjectMap:
 
     @classmethod
     def of(cls, ids: Iterable[str]) -> "SubjectMap":
+        """A plain integer keeps its value, and any other id gets a hash of its text.
+
+        So a subject's number, and the default split that follows from it, never depend on who else was imported.
+        """
         ordered = sorted(ids)
-        if _are_integers(pa.array(ordered, pa.string()), _INTEGER).all():
+        is_integer = _are_integers(pa.array(ordered, pa.string()), _INTEGER)
+        if is_integer.all():
             return cls({})
-        return cls({text: number for number, text in enumerate(ordered, 1)})
+        hashed = (hash_texts(ordered) % _FIRST_HASHED_NUMBER + _FIRST_HASHED_NUMBER).tolist()
+        numbers = {text: int(text) if is_integer[at] else hashed[at] for at, text in enumerate(ordered)}
+        if len(set(numbers.values())) < len(numbers):
+            raise InputError("Two different ids would get the same number. Put one letter in front of every id.")
+        return cls(numbers)
 
     @classmethod
     def load(cls, file: Location | None) -> "SubjectMap":
@@ -66,21 +85,37 @@ class SubjectMap:
     def write(self, file: Location) -> None:
         file.write_table(pa.table({"source_id": list(self.numbers), "subject_id": list(self.numbers.values())}))
 
-    def read(self, file: Location, table: pa.Table, name: str = "subject_id", as_source: bool = False) -> np.ndarray:
-        """A column as MEDS's ids. Text is taken for the source's ids, and integers too if `as_source`."""
-        if pa.types.is_integer(table[name].type) and not (as_source and self.numbers):
-            if self.root and not file.path.startswith(f"{self.root.path}/") and any(map(str.isdigit, self.numbers)):
+    def source_ids(self, subject_id: np.ndarray) -> dict[int, str]:
+        """The id that the user gave to each of these subjects; empty if the ids stand for themselves."""
+        wanted = set(subject_id.tolist())
+        return {number: text for text, number in reversed(list(self.numbers.items())) if number in wanted}
+
+    def _check_numbers(self, file: Location, table: pa.Table, name: str, integers: np.ndarray) -> None:
+        """Outside the data set, an integer may be a user's id whose leading zeros or type were lost."""
+        if self.root and not file.path.startswith(f"{self.root.path}/"):
+            renumbered = {
+                int(text) for text, number in self.numbers.items() if text.isdecimal() and int(text) != number
+            }
+            if not renumbered.isdisjoint(integers.tolist()):
                 raise InputError(
                     f"{file}: `{name}` holds integers, which could be the imported table's ids or the numbers they "
                     f"were given. Store the former as text, or keep a table of the latter inside {self.root}."
                 )
+        tables.refuse_rows(file, table, ~np.isin(integers, list(self.numbers.values())), _unknown_id(name))
+
+    def read(self, file: Location, table: pa.Table, name: str = "subject_id", as_source: bool = False) -> np.ndarray:
+        """A column as MEDS's ids. Text is taken for the source's ids, and integers too if `as_source`."""
+        if pa.types.is_integer(table[name].type) and not (as_source and self.numbers):
             tables.refuse_nulls(file, table, name)
-            return tables.cast_column(file, table, name, pa.int64()).to_numpy()
+            integers = tables.cast_column(file, table, name, pa.int64()).to_numpy()
+            if self.numbers:
+                self._check_numbers(file, table, name, integers)
+            return integers
         texts, index = id_texts(file, table, name)
         if self.numbers:
-            numbers = np.array([self.numbers.get(text, -1) for text in texts.to_pylist()], np.int64)
-            problem = f"`{name}` is none of the event table's ids. Spell it as there, or remove the row."
-            tables.refuse_rows(file, table, numbers[index] < 0, problem)
+            numbers = np.array([self.numbers.get(text, 0) for text in texts.to_pylist()], np.int64)
+            is_unknown = np.array([text not in self.numbers for text in texts.to_pylist()], bool)
+            tables.refuse_rows(file, table, is_unknown[index], _unknown_id(name))
             return numbers[index]
         is_integer = _are_integers(texts, r"^-?\d+$")
         problem = f"`{name}` is not a whole number, as the events' ids are. Correct it, or remove the row."

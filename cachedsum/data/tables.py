@@ -18,6 +18,9 @@ STATIC = np.iinfo(np.int64).min
 
 ENDINGS = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv", ".tsv.gz")
 
+ZONE_NOTE = "cachedsum.time_zone"
+"""MEDS allows no zone in a column of times. So the files that we write note theirs: `UTC`, or `none`."""
+
 _RENAME = "Add or rename the column."
 _BATCH_ROWS = 250_000
 
@@ -43,6 +46,19 @@ def _stored_names(
     return {column: names[at] for column, at in found.items()}
 
 
+def zone_note(is_utc: bool) -> dict[str, str]:
+    return {ZONE_NOTE: "UTC" if is_utc else "none"}
+
+
+def _with_noted_zone(table: pa.Table, metadata: pq.FileMetaData) -> pa.Table:
+    if (metadata.metadata or {}).get(ZONE_NOTE.encode()) != b"UTC":
+        return table
+    for at, column in enumerate(table.schema):
+        if pa.types.is_timestamp(column.type):
+            table = table.set_column(at, column.name, table[at].cast(pa.timestamp(column.type.unit, "UTC")))
+    return table
+
+
 def read_parquet(file: Location, required: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
     """The columns under the names that were asked for. A file without rows needs no columns."""
     with _parquet(file) as source:
@@ -52,7 +68,8 @@ def read_parquet(file: Location, required: Sequence[str], optional: Sequence[str
         wanted = _stored_names(file, metadata.schema.to_arrow_schema().names, required, optional)
         repetitive = [wanted[name] for name in ("code", "text_value") if name in wanted]
         reader = pq.ParquetFile(source, metadata=metadata, read_dictionary=repetitive)
-        return reader.read(list(wanted.values()), use_threads=False).rename_columns(list(wanted))
+        table = reader.read(list(wanted.values()), use_threads=False).rename_columns(list(wanted))
+        return _with_noted_zone(table, metadata)
 
 
 def _is_parquet(file: Location) -> bool:
@@ -79,7 +96,8 @@ def stream_table(
         wanted = _stored_names(file, reader.schema_arrow.names, required, optional, fix)
         for batch in reader.iter_batches(_BATCH_ROWS, columns=list(set(wanted.values()))):
             numbers = np.arange(count + 1, (count := count + len(batch)) + 1)
-            yield pa.table({name: batch[stored] for name, stored in wanted.items()} | {ROW: numbers})
+            part = pa.table({name: batch[stored] for name, stored in wanted.items()} | {ROW: numbers})
+            yield _with_noted_zone(part, reader.metadata)
 
 
 def row_number(table: pa.Table, index: int) -> int:

@@ -12,8 +12,8 @@ from cachedsum.storage import Location
 MEDS_VERSION = "0.4.1"
 
 
-def timestamps(microseconds: np.ndarray) -> pa.Array:
-    return pa.array(microseconds, pa.timestamp("us"), mask=microseconds == STATIC)
+def timestamps(microseconds: np.ndarray, zone: str | None = None) -> pa.Array:
+    return pa.array(microseconds, pa.timestamp("us", zone), mask=microseconds == STATIC)
 
 
 def write_events(
@@ -23,6 +23,7 @@ def write_events(
     code: pa.Array,
     value: np.ndarray,
     text: pa.Array | None = None,
+    notes: Mapping[str, str] | None = None,
 ) -> None:
     columns = {
         "subject_id": pa.array(subject, pa.int64()),
@@ -32,18 +33,24 @@ def write_events(
     }
     columns |= {} if text is None else {"text_value": text}
     # Without Arrow's own schema, dictionary-encoded codes read back as the plain strings that MEDS asks for.
-    file.write_table(pa.table(columns), store_schema=False, compression="zstd")
+    file.write_table(pa.table(columns), notes, store_schema=False, compression="zstd")
 
 
 def write_labels(
-    root: Location, task: str, subject: np.ndarray, time: np.ndarray, value: np.ndarray, kind: LabelKind | None = None
+    root: Location,
+    task: str,
+    subject: np.ndarray,
+    time: np.ndarray,
+    value: np.ndarray,
+    kind: LabelKind | None = None,
+    notes: Mapping[str, str] | None = None,
 ) -> None:
     columns = {
         "subject_id": pa.array(subject, pa.int64()),
         "prediction_time": timestamps(time),
         **(kind or Binary()).label_column(np.asarray(value)),
     }
-    (root / "labels" / task / "0.parquet").write_table(pa.table(columns))
+    (root / "labels" / task / "0.parquet").write_table(pa.table(columns), notes)
 
 
 def write_splits(root: Location, subject: np.ndarray, split: np.ndarray) -> None:
@@ -60,3 +67,12 @@ def write_metadata(root: Location, descriptions: Mapping[str, str | None], about
     }
     (root / "metadata/codes.parquet").write_table(pa.table(codes))
     (root / "metadata/dataset.json").write_json({"etl_name": "cachedsum", "meds_version": MEDS_VERSION, **about})
+
+
+def written_dataset(root: Location) -> str | None:
+    """The name of the data set that cachedsum wrote here, if it wrote one."""
+    try:
+        about = (root / "metadata/dataset.json").read_json()
+        return about["dataset_name"] if about["etl_name"] == "cachedsum" else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None

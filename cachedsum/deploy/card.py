@@ -30,16 +30,21 @@ def model_card(bundle: dict[str, Any], manifest: dict[str, Any], codes: int) -> 
     ]
     rules = [f"- Excluded: {_plain(pattern)}" for pattern in about["exclude"]]
     rules += [f"- Delayed by {duration}: {_plain(pattern)}" for pattern, duration in about["delay"].items()]
-    leaks = len(about["audit"]["findings"])
+    leaks = [
+        f"- {'Accepted in the sweep: ' if finding['is_accepted'] else ''}{_plain(finding['text'])}"
+        for finding in about["audit"]["findings"]
+    ]
+    warning = ["**The labels may leak into the histories,** which would flatter every score below.", "", *leaks, ""]
     lines = [
         f"# {_plain(bundle['task'])}",
         "",
+        *(warning if leaks else []),
         "**Research software, not a medical device.** It has been tested on one held-out split alone.",
         "Validate and calibrate it before any use on other patients or hospitals.",
         *["The data is SYNTHETIC, so this model says nothing about patients."] * manifest["synthetic"],
         "",
         f"It predicts a {bundle['label']['kind']} label from {_inputs(bundle)}.",
-        f"It is trial {bundle['trial']['trial_id']} of cachedsum {bundle['versions']['cachedsum']}.",
+        f"{_plain(bundle['reason'])} It was trained by cachedsum {bundle['versions']['cachedsum']}.",
         "",
         "## Use",
         "",
@@ -55,9 +60,7 @@ def model_card(bundle: dict[str, Any], manifest: dict[str, Any], codes: int) -> 
         *splits,
         "",
         *rules,
-        f"- The leakage audit had {leaks} findings; the run's report lists them."
-        if leaks
-        else "- The leakage audit found nothing.",
+        f"- Leakage audit: {len(leaks) or 'no'} findings. Checked: {_plain(about['audit']['checked'])}",
         "",
         "## Held-out scores",
         "",
@@ -66,7 +69,8 @@ def model_card(bundle: dict[str, Any], manifest: dict[str, Any], codes: int) -> 
         "",
         "## Privacy",
         "",
-        f"The bundle names {codes:,} codes, and no code or text of fewer than {bundle['min_subjects']} train subjects.",
+        f"The bundle names {codes:,} codes.",
+        f"It holds no code, text or value of fewer than {bundle['min_subjects']} train subjects.",
         "Its weights were fitted to patient data with no formal guarantee, so the data's terms may cover them.",
         "",
     ]

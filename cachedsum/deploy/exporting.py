@@ -1,25 +1,30 @@
 """Writing one trial of a run as a bundle. docs/deploy.md describes its format."""
 
+import json
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cachedsum.choices import MIN_SUBJECTS
-from cachedsum.data.label_kinds import METRICS, kind_from_json
+from cachedsum.data.label_kinds import METRICS
 from cachedsum.deploy import predictor
 from cachedsum.deploy.card import model_card
 from cachedsum.durations import duration_microseconds
 from cachedsum.errors import InputError
-from cachedsum.inspection import status
-from cachedsum.runs.folder import RunFolder
+from cachedsum.inspection import analysis_package, status
+from cachedsum.progress import Reporter
+from cachedsum.runs.folder import FORMAT_VERSION, RunFolder
 from cachedsum.runs.trials import Trial
 from cachedsum.storage import Location
 from cachedsum.summaries.computed import State
 from cachedsum.summaries.custom import Custom
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Row = dict[str, Any]
 
@@ -31,19 +36,23 @@ def export(
     *,
     task: str | None = None,
     min_subjects: int = MIN_SUBJECTS,
+    quiet: bool = False,
 ) -> str:
     """Write a trial as a bundle, and return the bundle's path.
 
-    By default that is the cached or baseline trial that is best on `tuning`. A model that holds a code or text of fewer
+    By default that is the model that the report names as chosen. A model that holds a code, text or value of fewer
     than `min_subjects` train subjects is refused.
     """
     folder, target = RunFolder(Location.parse(run)), Location.parse(destination)
-    rows, manifest = status(run).trials, folder.manifest()
-    if manifest is None:
-        raise InputError(f"{folder.root} has no run.json. Copy the whole run folder.")
+    rows, analysis = status(run).trials, analysis_package()
     if target.is_file() or target.files():
         raise InputError(f"{target} is not empty. Choose a new folder, or delete this one first.")
-    row = _named(rows, trial) if trial else _best(rows, manifest, task)
+    try:
+        results = analysis.load(run)
+    except analysis.AnalysisError as error:
+        raise InputError(str(error)) from None
+    trial, reason = (trial, f"Trial {trial} was named for export.") if trial else _chosen(analysis, results, task)
+    row, manifest = _named(rows, trial), results.manifest
     oracle, about = manifest["sweep"]["oracle"], manifest["tasks"][row["task"]]
     chosen = Trial.of(row | {"max_events": oracle["max_events"] if row["arm"] == "oracle" and row["S"] < 0 else None})
     outcome = folder.finished(chosen.trial_id) or {}
@@ -57,15 +66,17 @@ def export(
 
     from cachedsum.deploy.graph import to_onnx
 
-    stored = folder.trial_file(chosen.trial_id, "weights.safetensors").read_bytes()
-    weights = safetensors.torch.load(stored)
+    weights = safetensors.torch.load(folder.trial_file(chosen.trial_id, "weights.safetensors").read_bytes())
+    about_weights = {"format_version": str(FORMAT_VERSION), "model": json.dumps(chosen.model.model_dump())}
     bundle = {
         "format_version": predictor.FORMAT_VERSION,
         "task": chosen.task,
-        "label": about["label"],
+        "label": _with_round_centre(about["label"], weights),
         "label_column": manifest["sweep"]["tasks"].get(chosen.task, {}).get("column"),
         "has_own_splits": bool(manifest["sweep"]["splits"]),
         "trial": chosen.values(),
+        "reason": reason,
+        "known_share": about["splits"]["tuning"].get("known"),
         "events": chosen.events_read,
         "summarizer": summarizer,
         "summary_width": len(weights["summary_mean"]) if summarizer else 0,
@@ -77,7 +88,7 @@ def export(
     }
     files = {
         "model.onnx": to_onnx(weights, chosen.model, chosen.integration, chosen.events_read),
-        "weights.safetensors": stored,
+        "weights.safetensors": safetensors.torch.save(weights, about_weights),
         "predictor.py": Path(predictor.__file__).read_bytes(),
         "MODEL_CARD.md": model_card(bundle, manifest, len(vocabulary)).encode(),
     }
@@ -87,6 +98,7 @@ def export(
     if summarizer and state:
         (target / "summarizer.npz").write_arrays(state)
     (target / "bundle.json").write_json(bundle)  # last, as it marks the bundle as whole
+    Reporter(quiet).note(reason)
     return str(target)
 
 
@@ -99,18 +111,22 @@ def _named(rows: list[Row], trial: str) -> Row:
     return row
 
 
-def _best(rows: list[Row], manifest: dict[str, Any], task: str | None) -> Row:
-    tasks = list(manifest["tasks"])
-    if task not in tasks and (task or len(tasks) > 1):
-        raise InputError(f"--task: give one of the run's tasks: {', '.join(tasks)}.")
-    task = task or tasks[0]
-    kind = kind_from_json(manifest["tasks"][task]["label"])
-    rows = [row for row in rows if (row["task"], row["status"]) == (task, "done") and row["stage"] != "search"]
-    if not (rows := [row for row in rows if row["arm"] in ("cached", "baseline")]):
-        raise InputError(f"The run has no finished cached or baseline trial of {task}. Run the sweep to its end.")
-    return max(
-        rows, key=lambda row: kind.stopping_score({own: row[f"tuning_{own}"] for own in (kind.criterion, "loss")})[1]
-    )
+def _chosen(analysis: Any, results: Any, task: str | None) -> tuple[str, str]:
+    if task not in results.tasks and (task or len(results.tasks) > 1):
+        raise InputError(f"--task: give one of the run's tasks: {', '.join(results.tasks)}.")
+    if not (choice := analysis.chosen(results, task)):
+        raise InputError("The run has no finished cached or baseline trial of this task. Run the sweep to its end.")
+    return choice.trial_id, choice.explanation
+
+
+def _with_round_centre(label: Row, weights: dict[str, "Tensor"]) -> Row:
+    """A numeric label's centre is its median, and so one patient's value. The network takes up the difference."""
+    if "centre" not in label:
+        return label
+    centre = round(label["centre"], -math.floor(math.log10(label["spread"])))
+    intercept = weights["direct"][0] if "direct" in weights else weights["head.bias"]
+    intercept += (label["centre"] - centre) / label["spread"]
+    return label | {"centre": centre}
 
 
 def _summarizer(manifest: dict[str, Any], trial: Trial) -> dict[str, Any]:
@@ -127,15 +143,20 @@ def _entry(row: Row) -> Row:
     }
 
 
+def _scaling_subjects(row: Row) -> int:
+    """0 if the code has no scaling, or if the run is from a release that did not count them."""
+    return 0 if math.isnan(row["value_centre"]) else row.get("scaling_subjects", 0)
+
+
 def _check_rarity(
     manifest: dict[str, Any], trial: Trial, vocabulary: list[Row], summarizer: Row | None, state: State, fewest: int
 ) -> None:
     trained_with = manifest["sweep"]["min_subjects"]
-    rare_codes = sum(row["train_subjects"] < fewest for row in vocabulary)
+    rare_codes = any(row["train_subjects"] < fewest or 0 < _scaling_subjects(row) < fewest for row in vocabulary)
     if rare_codes or (trained_with < fewest and summarizer and summarizer["values"] and len(state["texts"])):
         raise InputError(
-            f"The model knows codes or texts of fewer than {fewest} train subjects, which could identify them. Train "
-            f"it with `min_subjects: {fewest}`, or pass --min-subjects {trained_with} if the bundle stays here."
+            f"The model knows codes, texts or values of fewer than {fewest} train subjects, which could identify them. "
+            f"Train it with `min_subjects: {fewest}`, or pass --min-subjects {trained_with} if the bundle stays here."
         )
     if any(
         count < fewest for count in manifest["tasks"][trial.task]["splits"]["train"].get("class_subjects", {}).values()
@@ -146,6 +167,10 @@ def _check_rarity(
     if summarizer and "class" in summarizer:
         settings = manifest["sweep"]["summarizers"][trial.summarizer]
         custom = Custom.find("The run's summarizer", settings["class"], settings["folder"], settings["options"])
+        if custom.key != summarizer["key"]:
+            raise InputError(
+                f"The code of {custom.about} is not what the model was trained with. Restore that version."
+            )
         if "attributes" not in state:
             raise InputError(
                 f"{custom.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "

@@ -11,7 +11,7 @@ from ray.tune.experiment import Trial as TuneTrial
 
 from cachedsum.distributed import stages
 from cachedsum.distributed.hardware import Hardware
-from cachedsum.errors import CachedsumError
+from cachedsum.errors import CachedsumError, without_patient_data
 from cachedsum.progress import Stage
 from cachedsum.runs.folder import OUTCOME, Outcome
 from cachedsum.runs.ledger import Ledger
@@ -58,7 +58,7 @@ class Monitor(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
         error = _last_error(trial)
         if isinstance(error, ray.exceptions.RayTaskError):
-            message = f"{type(error.cause).__name__}: {error.cause!s:.300} (traceback: tune/*/{trial}_*/error.txt)"
+            message = f"{without_patient_data(error.cause)} (traceback: tune/*/{trial}_*/error.txt)"
         else:
             message = stages.lost_worker(error)
         self.finish(trial.config["trial_id"], {"status": "failed", "error": message})

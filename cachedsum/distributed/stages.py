@@ -16,7 +16,7 @@ from cachedsum.data.aces import AcesTask
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.distributed.hardware import Hardware
-from cachedsum.errors import CachedsumError, InputError, explain
+from cachedsum.errors import CachedsumError, InputError, explain, messages_withheld
 from cachedsum.progress import Reporter
 from cachedsum.runs.trials import Trial
 from cachedsum.runs.workload import encoding_units
@@ -38,7 +38,8 @@ def _guarded(work: Callable[[Row], Row], batch: Mapping[str, np.ndarray]) -> dic
     """Do one unit of work. A failure with a known cause comes back as data, without Ray's tracebacks around it."""
     unit = {name: column[0].item() for name, column in batch.items()}
     try:
-        result = unit | work(unit)
+        with messages_withheld():
+            result = unit | work(unit)
     except Exception as error:
         if not (message := explain(error)):
             raise

@@ -9,7 +9,7 @@ from ray import tune
 
 from cachedsum.config import Resources
 from cachedsum.data.cohort import TaskData
-from cachedsum.errors import DivergedError, explain
+from cachedsum.errors import DivergedError, explain, messages_withheld
 from cachedsum.runs.folder import OUTCOME, Outcome, RunFolder
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.sources import SummarySource
@@ -64,7 +64,8 @@ def trainable(config: dict[str, Any], shared: Shared) -> None:
     reports = _Reports(shared.resources.stall_minutes, 0 if trial.stage == "search" else _REPORT_INTERVAL_SECONDS)
     try:
         # A worker can be lost after it has stored its result, and before Tune has heard of it.
-        outcome = shared.folder.finished(trial.trial_id) or _train(trial, shared, reports)
+        with messages_withheld():
+            outcome = shared.folder.finished(trial.trial_id) or _train(trial, shared, reports)
     except Exception as error:
         if not (message := explain(error)):
             raise  # Tune tries again in a new process

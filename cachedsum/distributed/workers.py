@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from cachedsum.config import Resources
 from cachedsum.distributed.hardware import Hardware, launchable_nodes, live_nodes, total
 from cachedsum.distributed.stages import RETRIES
-from cachedsum.errors import CachedsumError, InputError, explain
+from cachedsum.errors import CachedsumError, InputError, explain, messages_withheld
 from cachedsum.progress import Reporter
 from cachedsum.storage import Location
 
@@ -87,7 +87,12 @@ def check_paths(read: Mapping[str, Location], written: Mapping[str, Location], h
 
 def call(hardware: Hardware, function: Callable[..., T], *arguments: Any) -> T:
     """Run a function on a worker like a trial's."""
-    remote = ray.remote(lambda *values: function(*values)).options(
+
+    def on_worker(*values: Any) -> T:
+        with messages_withheld():
+            return function(*values)
+
+    remote = ray.remote(on_worker).options(
         num_cpus=hardware.wanted.cpus_per_trial, num_gpus=_GLANCE_AT_A_GPU * hardware.reserves_gpus
     )
     return _get([remote.remote(*arguments)], hardware)[0]

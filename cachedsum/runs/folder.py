@@ -87,6 +87,7 @@ class RunFolder:
         folder = self.root / "tasks" / cohort.fingerprint
         held_out = cohort.rows(HELD_OUT)
         rows = _label_columns(cohort, held_out) | {"history_length": cohort.length[held_out]}
+        rows |= source_id_column(cohort, held_out)
         (folder / "held_out.parquet").write_table(pa.table(rows))
         vocabulary = {
             "code": cohort.codes,
@@ -96,6 +97,7 @@ class RunFolder:
             "train_subjects": cohort.train_subjects,
             "value_centre": cohort.centre,
             "value_spread": cohort.spread,
+            "scaling_subjects": np.broadcast_to(cohort.scaling_subjects, len(cohort.codes)),
         }
         (folder / "vocabulary.parquet").write_table(pa.table(vocabulary).filter(cohort.is_known))
 
@@ -162,8 +164,15 @@ def results_table(planned: Sequence[Mapping[str, Any]], outcomes: Mapping[str, O
 def predictions_table(
     cohort: Cohort, rows: np.ndarray, prediction: np.ndarray, lacks_outcome: np.ndarray | None = None
 ) -> pa.Table:
-    """For a binary label, meds-evaluation's five columns."""
-    return pa.table(_label_columns(cohort, rows, lacks_outcome) | cohort.kind.prediction_columns(prediction))
+    """For a binary label and ids that were not numbered, meds-evaluation's five columns."""
+    columns = _label_columns(cohort, rows, lacks_outcome) | cohort.kind.prediction_columns(prediction)
+    return pa.table(columns | source_id_column(cohort, rows))
+
+
+def source_id_column(cohort: Cohort, rows: np.ndarray) -> dict[str, pa.Array]:
+    if not cohort.source_ids:
+        return {}
+    return {"source_id": pa.array(map(cohort.source_ids.get, cohort.subject_id[rows].tolist()), pa.string())}
 
 
 def _label_columns(cohort: Cohort, rows: np.ndarray, lacks_outcome: np.ndarray | None = None) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cachedsum.hashing import METHOD_VERSION
 from cachedsum.runs.folder import Outcome, RunFolder, results_table
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.plan import Plan
-from cachedsum.runs.trials import METHOD_VERSION, Trial
+from cachedsum.runs.trials import Trial
 
 _LIBRARIES = (
     "cachedsum",
@@ -115,12 +116,14 @@ def _manifest(plan: Plan, earlier: dict[str, Any]) -> dict[str, Any]:
             model = plan.caches[name].model
             entry |= {"model": model.name, "revision": model.revision}
             entry |= {"requested_revision": settings.revision, "precision": model.precision}
+            keys = {"key": model.key}
         else:
             entry |= {"about": study.computed[name].about, "key": study.computed[name].key}
+            keys = {}
         before = earlier.get("summarizers", {}).get(name, {})
         windows = {(trial.task, trial.window) for trial in plan.possible if trial.summarizer == name}
         count = sum(np.count_nonzero(plan.cohorts[task].has_window(window)) for task, window in windows if window)
-        summarizers[name] = (before if entry.items() <= before.items() else {}) | entry | {"windows": int(count)}
+        summarizers[name] = (before if entry.items() <= before.items() else {}) | entry | keys | {"windows": int(count)}
     return {
         "method_version": METHOD_VERSION,
         "sweep": study.sweep.model_dump(),

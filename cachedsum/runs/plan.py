@@ -11,6 +11,7 @@ from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import SPLITS, TRAIN
 from cachedsum.hashing import digest
+from cachedsum.runs import leakage
 from cachedsum.runs.search import SEED, Search, plan_searches
 from cachedsum.runs.study import Study
 from cachedsum.runs.trials import Identities, Trial, plan_trials
@@ -79,6 +80,11 @@ class Plan:
         """Trials that together need every summary that the sweep can need, but for a winner's other seeds."""
         return self.trials + [trial for search in self.searches for trial in self.candidates(search)]
 
+    @property
+    def leakage_objection(self) -> str | None:
+        tasks = {name: (cohort, self.study.tasks[name].labels) for name, cohort in self.cohorts.items()}
+        return leakage.objection(self.study.sweep, self.audits, tasks)
+
     def describe_tasks(self) -> dict[str, dict[str, Any]]:
         return {task: self._describe(task, cohort) for task, cohort in self.cohorts.items()}
 
@@ -86,6 +92,7 @@ class Plan:
         described, splits, rules = self.described[task], cohort.statistics(), self.study.tasks[task].rules
         for name, counts in zip(SPLITS, cohort.split_counts, strict=True):
             splits[name]["described"] = 1 - described.coverage(counts)["own words"]
+            splits[name]["known"] = float(counts[cohort.is_known].sum() / max(counts.sum(), 1))
         undescribed = (np.array(described.sources) == "own words") & cohort.can_be_named
         commonest = np.argsort(-cohort.split_counts[TRAIN], kind="stable")
         return {
@@ -97,6 +104,6 @@ class Plan:
             "description_coverage": described.coverage(cohort.event_counts),
             "undescribed_codes": [cohort.codes[at] for at in commonest[undescribed[commonest]][:_UNDESCRIBED_SHOWN]],
             "exclude": list(rules.exclude),
-            "delay": dict(rules.delay),
+            "delay": cohort.delays,
             "audit": self.audits[task],
         }

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from cachedsum.config import SETTINGS, Range, Sweep, cached_cell
-from cachedsum.hashing import digest
-from cachedsum.runs.trials import METHOD_VERSION, Identities, Trial
+from cachedsum.hashing import METHOD_VERSION, digest
+from cachedsum.runs.trials import Identities, Trial
 
 SEED = 1_000_003
 """Search trials have a seed of their own, so that the winner's luck with it is not repeated in the final test."""

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cachedsum.choices import ALL
 from cachedsum.config import SummarizerSettings, Sweep, Task
 from cachedsum.data import aces, synthetic
-from cachedsum.data.code_rules import CodeRules
+from cachedsum.data.code_rules import CodeRules, billing_delays
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.meds import Dataset
@@ -16,7 +15,9 @@ from cachedsum.data.splits import Splits, find_splits
 from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
 from cachedsum.durations import duration_microseconds
 from cachedsum.errors import InputError
+from cachedsum.runs.leakage import reach_of
 from cachedsum.storage import Location
+from cachedsum.summaries import named_classes
 from cachedsum.summaries.computed import Computed
 from cachedsum.summaries.custom import Custom
 from cachedsum.summaries.language_model import is_folder, resolve_revision
@@ -38,6 +39,8 @@ class Study:
     """Of the summarizers that have a language model."""
     computed: dict[str, Computed]
     """The other summarizers."""
+    trained_delays: tuple[tuple[str, str], ...] = ()
+    """When a bundle is applied: the delays that its model was trained with."""
 
     @classmethod
     def open(cls, sweep: Sweep, earlier: dict[str, Any] | None = None, out: Location | None = None) -> "Study":
@@ -52,6 +55,8 @@ class Study:
             assert sweep.synthetic
             root = synthetic.synthetic_cohort(cache, sweep.synthetic.subjects)
             tasks = {synthetic.TASK: Task(labels=str(root / "labels" / synthetic.TASK))}
+        if unknown := sweep.accept_leakage.keys() - tasks.keys():
+            raise InputError(f"`accept_leakage`: there is no task `{min(unknown)}`. Give one of {', '.join(tasks)}.")
         refuse_job_upload("`data`", root)
         dataset = Dataset.open(root)
         splits = find_splits(dataset, Location.parse(sweep.splits) if sweep.splits else None)
@@ -62,6 +67,10 @@ class Study:
             for name, own in sweep.summarizers.items()
             if not own.has_language_model
         }
+        for summarizer in computed.values():
+            if isinstance(summarizer, Custom):
+                summarizer.check()
+                named_classes.remember(summarizer.key)
         return cls(sweep, dataset, cache, splits, tasks, sources, glossary, _pin_revisions(sweep, earlier), computed)
 
     @property
@@ -84,7 +93,8 @@ class Study:
                 source = read_labels(f"`tasks.{name}` ({task.labels})", source.folder, LabelFormat(task.kind))
             # Of two delays for one pattern, the longer comes last and so stays.
             delays = sorted([*sweep.delay.items(), *task.delay.items()], key=lambda own: duration_microseconds(own[1]))
-            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(dict(delays).items()))
+            unasked = billing_delays(dict(delays)) if sweep.delay_billing else self.trained_delays
+            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(dict(delays).items()), unasked)
             tasks[name] = PreparedTask(name, self.dataset, source, *place, rules, with_text, sweep.min_subjects)
         return tasks
 
@@ -115,14 +125,11 @@ def computed_summarizer(name: str, settings: SummarizerSettings) -> Computed:
 
 
 def _depth(sweep: Sweep) -> Depth:
-    lag, cached = max(sweep.controls.stale or [0]), sweep.cached_cells()
-    if sweep.controls.of_history() or any(cell["S"] == ALL for cell in cached):
+    reach = reach_of(sweep)
+    if reach.last == ENDLESS:
         return Depth(0, ENDLESS)
-    last = [*sweep.tails, *(cell["N"] + lag + cell["S"] for cell in cached)]
-    last += [cell.get("max_events") or cell["N"] + cell["S"] for cell in sweep.oracle_cells]
-    first = [cell["S"] for cell in cached if cell["source"] == "distant"]
     # One more at the recent end, from which the audit sees whether a tail is cut inside a tie.
-    return Depth(max([USUAL_DEPTH.first, *first]), max(USUAL_DEPTH.last, *last, max(sweep.tails) + 1))
+    return Depth(max(USUAL_DEPTH.first, reach.first), max(USUAL_DEPTH.last, reach.last, max(sweep.tails) + 1))
 
 
 def _pin_revisions(sweep: Sweep, earlier: dict[str, Any] | None) -> dict[str, str]:

@@ -9,10 +9,14 @@ from typing import Any, Literal, Self
 from cachedsum.choices import ALL, Integration, Source
 from cachedsum.config import SETTINGS, Architecture, Sweep, Training
 from cachedsum.data.windows import ENDLESS, Window
-from cachedsum.hashing import digest
+from cachedsum.hashing import METHOD_VERSION, digest
 
-METHOD_VERSION = 1
-"""Part of every trial id. Raise it with any change that alters results, so that older results are not reused."""
+_UNSTATED_IN_IDS = {"max_epochs": 10, "patience": 3, "learning_rate": 1e-3, "batch_size": 64}
+_UNSTATED_IN_IDS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
+"""An id leaves out a setting that has this value. Never change one, whatever becomes of the defaults.
+
+A new setting is added here with the value that does what was done before it existed, and so changes no id.
+"""
 
 Arm = Literal["baseline", "cached", "oracle", "shuffled", "no_tail", "stale", "logistic", "trees"]
 Stage = Literal["grid", "search", "winner", "default"]
@@ -100,8 +104,10 @@ class Identities:
         """A cell holds its settings too. `taken` has the ids so far, and gets these."""
         for cell in cells:
             values = Trial.of({**cell, "trial_id": "", "task": task, "seed": 0})
-            # Defaults are left out, so that a setting which is added later changes no id.
-            settings = [own.model_dump(exclude_defaults=True) for own in (values.training, values.model)]
+            settings = [
+                {name: value for name, value in section if value != _UNSTATED_IN_IDS[name]}
+                for section in (values.training, values.model)
+            ]
             content = {key: own for key, own in cell.items() if key not in (*SETTINGS, "stage") and own is not None}
             content["summarizer"] = self.summaries.get((task, cell.get("summarizer") or ""))
             for seed in seeds:
@@ -119,7 +125,12 @@ def plan_trials(sweep: Sweep, identities: Identities) -> list[Trial]:
     else:
         cached = sweep.cached_cells()
         cells = [*({"arm": "baseline", "N": n} for n in sweep.tails), *cached, *sweep.oracle_cells]
-        cells += [cell | control for control in sweep.controls.of_cached() for cell in cached]
+        cells += [
+            cell | control
+            for control in sweep.controls.of_cached()
+            for cell in cached
+            if control in sweep.controls.of_cached(cell["source"])
+        ]
         axes = sweep.setting_axes()
         settings = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
         cells = [cell | sweep.settings() | own for cell in cells for own in settings] + sweep.controls.of_history()

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -62,6 +61,11 @@ class _Windows(Sequence[EventWindow]):
         return EventWindow(self._codes[code], self._descriptions[code], time, value, self._texts[raw.text[own]])
 
 
+def split_class_path(class_path: str) -> tuple[str, str]:
+    module, _, class_name = class_path.replace(":", ".").rpartition(".")
+    return module, class_name
+
+
 @dataclass(frozen=True)
 class Custom:
     uses_labels: ClassVar[bool] = False
@@ -73,10 +77,13 @@ class Custom:
 
     @classmethod
     def find(cls, what: str, class_path: str, folder: str | None, options: dict[str, Any]) -> "Custom":
-        module, class_name = re.split(r"[.:](?=\w+$)", class_path)
-        found = cls(UserCode.find(what, module, folder), class_name, options)
-        found._instance()  # to refuse a bad class before any work
-        return found
+        """Reads the class's source, and runs none of it."""
+        module, class_name = split_class_path(class_path)
+        return cls(UserCode.find(what, module, folder), class_name, options)
+
+    def check(self) -> None:
+        """Runs the user's code, to refuse a bad class before any work."""
+        self._instance()
 
     @property
     def about(self) -> str:

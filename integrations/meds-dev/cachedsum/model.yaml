@@ -3,7 +3,8 @@ metadata:
     cachedsum's recommended model. A small transformer reads the last 8 events, beside one cached vector in which
     cross-fitted boosted trees and a linear model summarise the earlier history. It needs no GPU.
   links: []
-  contacts: []
+  contacts:
+    - name: The cachedsum maintainers
 commands:
   unsupervised:
     train: null

@@ -1,0 +1,187 @@
+"""The audit's checks, in order. Labels are read in the train split alone.
+
+A leak leaves traces: an extra event also makes a history longer. So the codes that one check is certain of are taken
+out of the sample before the next, and each cause is reported once.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.data.audit import by_name, features, repeats, together
+from cachedsum.data.audit.evidence import Evidence, Feature, by_presence, by_value
+from cachedsum.data.audit.finding import Finding
+from cachedsum.data.audit.sample import MOST_GROUPS, Reach, Sample
+from cachedsum.data.code_rules import matching
+from cachedsum.data.cohort import TaskData
+from cachedsum.data.splits import TRAIN
+from cachedsum.data.tables import STATIC
+
+VERSION = 2
+
+_RARE_CODES = "rare codes"
+_DOUBTFUL_SHOWN = 5
+_DAY, _LONGEST_DELAY_DAYS = 86_400_000_000, 36_525
+
+
+def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
+    """The `findings`, what was `checked` in words, and per N the share of tails that are cut inside a tie."""
+    subjects = repeats.same_patient(data)
+    sample = Sample.draw(data, reach, repeats.copies(data, *subjects))
+    findings = [*repeats.across_splits(data, *subjects), *_statistical(sample)]
+    named = {finding.name for finding in findings}
+    findings += [found for found in (*by_name.deaths(data), *by_name.billing(data)) if found.name not in named]
+    return {
+        "findings": [asdict(finding) for finding in sorted(findings, key=lambda finding: not finding.is_certain)],
+        "checked": _what_was_checked(sample),
+        "cut_inside_tie": {str(tail): _share_cut_inside_tie(data, tail) for tail in tails},
+    }
+
+
+def _statistical(sample: Sample) -> list[Finding]:
+    certain: list[Finding] = []
+    doubtful: dict[str, Finding] = {}
+    for check in (_contents, _families, _rare_codes, _whole_history, _timing) if sample.groups else ():
+        found: dict[str, Finding] = {}
+        for _, finding in sorted(check(sample), key=lambda pair: (not pair[1].is_certain, pair[0].error_share)):
+            found.setdefault(finding.name, finding)
+        doubtful |= {name: finding for name, finding in found.items() if name not in doubtful}
+        new = [_with_delay(finding, sample) for finding in found.values() if finding.is_certain]
+        certain += new
+        if any(finding.kind == "history" for finding in new):  # it cannot be taken out, and shows in all that follows
+            break
+        sample = sample.without(np.any([_codes_of(finding, sample) for finding in new], axis=0))
+    else:
+        for finding in together.together(sample):
+            if finding.is_certain:
+                certain.append(_with_delay(finding, sample))
+            elif doubtful.keys() <= {found.name for found in certain}:  # else it says the same again
+                doubtful[finding.name] = finding
+    for finding in certain:
+        doubtful.pop(finding.name, None)
+    return certain + list(doubtful.values())[:_DOUBTFUL_SHOWN]
+
+
+_Found = Iterator[tuple[Evidence, Finding]]
+
+
+def _contents(sample: Sample) -> _Found:
+    """Each code's presence, values and texts."""
+    cohort, events, one_way = sample.data.cohort, sample.events, _has_classes(sample)
+    code, row = features.presence(sample)
+    can_be_named = cohort.can_be_named[code]
+    for evidence in by_presence(code[can_be_named], row[can_be_named], sample.groups, one_way):
+        yield evidence, _of_presence(cohort.codes[evidence.number], "", evidence, sample)
+    yield from _by_code(features.values(sample), sample)
+    # The extremes of an honest score occur in one class alone, so a number has to tell the label both ways.
+    for what, column, is_enough in [("value", events.value, False), ("text", events.text, one_way)]:
+        if column is not None:
+            code_of_fact, fact, row = features.facts(sample, column)
+            for evidence in by_presence(fact, row, sample.groups, is_enough):
+                code_text = cohort.codes[code_of_fact[evidence.number]]
+                yield evidence, _of_presence(code_text, f" with one particular {what}", evidence, sample)
+
+
+def _families(sample: Sample) -> _Found:
+    patterns, family, row = features.families(sample)
+    found = [
+        (evidence, _of_presence(patterns[evidence.number], "", evidence, sample))
+        for evidence in by_presence(family, row, sample.groups, _has_classes(sample))
+        if evidence.is_certain and evidence.members + evidence.others >= MIN_SUBJECTS
+    ]
+    for evidence, finding in found:
+        if not any(other.name != finding.name and other.name.startswith(finding.name[:-1]) for _, other in found):
+            yield evidence, finding
+
+
+def _rare_codes(sample: Sample) -> _Found:
+    """The network reads them all as one token."""
+    rows = np.unique(sample.events.row[~sample.data.cohort.can_be_named[sample.events.code]])
+    for evidence in by_presence(np.zeros(len(rows), int), rows, sample.groups, _has_classes(sample)):
+        text = f"Codes that are too rare to be named occur {_shares(evidence, sample)}"
+        yield evidence, Finding("telling", _RARE_CODES, text, evidence.is_certain)
+
+
+def _whole_history(sample: Sample) -> _Found:
+    for name, what, feature in features.whole_history(sample):
+        for evidence in by_value(feature, sample.groups):
+            yield evidence, Finding("history", name, f"{what} {_tells(evidence)}", evidence.is_certain)
+
+
+def _timing(sample: Sample) -> _Found:
+    return _by_code(features.timing(sample), sample)
+
+
+def _by_code(named_features: Iterable[tuple[str, Feature]], sample: Sample) -> _Found:
+    for what, feature in named_features:
+        for evidence in by_value(feature, sample.groups):
+            code = sample.data.cohort.codes[evidence.number]
+            text = f"{code}: its {what} {_tells(evidence)}"
+            yield evidence, Finding("telling", code, text, evidence.is_certain, (code,))
+
+
+def _has_classes(sample: Sample) -> bool:
+    """Many an honest code occurs only with high values of a numeric label."""
+    return sample.data.cohort.kind.criterion == "auroc"
+
+
+def _of_presence(code: str, detail: str, evidence: Evidence, sample: Sample) -> Finding:
+    return Finding("telling", code, f"{code} occurs{detail} {_shares(evidence, sample)}", evidence.is_certain, (code,))
+
+
+def _shares(evidence: Evidence, sample: Sample) -> str:
+    member = sample.groups[evidence.group]
+    return (
+        f"in {evidence.members / member.sum():.0%} of the train subjects whose label is {evidence.group}, "
+        f"and in {evidence.others / (~member).sum():.0%} of the others."
+    )
+
+
+def _tells(evidence: Evidence) -> str:
+    return (
+        f"alone tells whether the label is {evidence.group}. Among {evidence.members + evidence.others:,} train "
+        f"subjects, it makes {evidence.error_share:.0%} of the errors that guessing would."
+    )
+
+
+def _codes_of(finding: Finding, sample: Sample) -> np.ndarray:
+    cohort = sample.data.cohort
+    if finding.name == _RARE_CODES and not finding.patterns:
+        return ~cohort.can_be_named
+    return np.any([np.zeros(len(cohort.codes), bool), *(matching(one, cohort.codes) for one in finding.patterns)], 0)
+
+
+def _with_delay(finding: Finding, sample: Sample) -> Finding:
+    """Adds a delay that takes the finding's codes out of every sampled history, unless they have no time."""
+    events = sample.events
+    is_involved = _codes_of(finding, sample)[events.code]
+    time = events.time[is_involved]
+    if not finding.patterns or not len(time) or (time == STATIC).any():
+        return finding
+    days = int((sample.data.cohort.prediction_time[sample.rows[events.row[is_involved]]] - time).max() // _DAY) + 1
+    # Rounded up to a power of two, so that it is no one patient's figure and covers the other splits too.
+    return replace(finding, delay=f"{min(1 << (2 * days - 1).bit_length(), _LONGEST_DELAY_DAYS)}d")
+
+
+def _what_was_checked(sample: Sample) -> str:
+    text = "Codes that name a death, fresh billing codes, and subjects whose first or last events repeat another's."
+    if not sample.groups:
+        return f"{text} No class has {MIN_SUBJECTS} train subjects, so nothing was compared with the labels."
+    texts = "" if sample.events.text is None else " texts,"
+    has_enough = any(min(member.sum(), (~member).sum()) >= together.FEWEST_ROWS for member in sample.groups.values())
+    largest = f", for the {MOST_GROUPS} largest classes" if sample.data.cohort.kind.outputs > MOST_GROUPS else ""
+    return (
+        f"{text} Then {sample.reach.describe()} of {len(sample.rows):,} train subjects, one label row each{largest}: "
+        f"every code's presence, values,{texts} count and timing, and the history's length, each alone"
+        f"{', then together by shallow trees' if has_enough else ''}. A leak that gives away only some of the label, or that shows "
+        "in few subjects, cannot be told from an honest predictor and is not found."
+    )
+
+
+def _share_cut_inside_tie(data: TaskData, tail: int) -> float:
+    cohort, rows, time = data.cohort, data.cohort.rows(TRAIN), data.raw.time
+    oldest = cohort.end[rows[cohort.length[rows] > tail]] - tail
+    return float(((time[oldest] == time[oldest - 1]) & (time[oldest] != STATIC)).sum() / len(rows))

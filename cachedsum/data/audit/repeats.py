@@ -1,0 +1,86 @@
+"""One patient under two ids. It reads no label, so it can look at every split."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from cachedsum.data import windows
+from cachedsum.data.audit.finding import Finding
+from cachedsum.data.cohort import TaskData
+from cachedsum.data.splits import TRAIN
+
+_EVENTS = 32
+_MARGIN_BITS = 12
+_CERTAIN_SHARE, _CERTAIN_SUBJECTS = 0.02, 5
+
+
+def same_patient(data: TaskData) -> tuple[np.ndarray, np.ndarray]:
+    """Each subject's last row, and a number that subjects share if their records begin or end alike.
+
+    Alike means in codes, values and the time between events, so a copy with shifted dates counts too.
+    """
+    cohort = data.cohort
+    rows = np.flatnonzero(np.append(cohort.subject_id[1:] != cohort.subject_id[:-1], True) & (cohort.length > 0))
+    size = np.minimum(cohort.length[rows], _EVENTS)
+    links = [_links(data, start, size) for start in (cohort.first[rows], cohort.end[rows] - size)]
+    first, second = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (len(rows), len(rows)))
+    return rows, connected_components(graph, directed=False)[1]
+
+
+def copies(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> np.ndarray:
+    """The ids of all but one of each patient's subjects in `train`."""
+    in_train = np.flatnonzero(data.cohort.split[rows] == TRAIN)
+    return data.cohort.subject_id[rows[np.delete(in_train, np.unique(patient[in_train], return_index=True)[1])]]
+
+
+def across_splits(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> Iterator[Finding]:
+    split = data.cohort.split[rows]
+    earliest = np.full(len(rows), split.max(initial=0))
+    np.minimum.at(earliest, patient, split)
+    if len(repeated := np.flatnonzero(split > earliest[patient])):
+        scored = np.count_nonzero(split != TRAIN)
+        original = np.flatnonzero((patient == patient[repeated[0]]) & (split < split[repeated[0]]))[0]
+        text = (
+            f"{len(repeated):,} of the {scored:,} subjects in tuning and held_out repeat the record of a subject in "
+            "another split, so a model is tested on patients that it has seen."
+        )
+        is_certain = len(repeated) >= max(_CERTAIN_SHARE * scored, _CERTAIN_SUBJECTS)
+        example = int(rows[original]), int(rows[repeated[0]])
+        yield Finding("repeats", "repeated subjects", text, is_certain, example_rows=example)
+
+
+def _links(data: TaskData, start: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """[2, pairs] of stretches of events that are equal, and too particular to be so by chance."""
+    at, stretch = windows.positions(start, start + size), np.repeat(np.arange(len(start)), size)
+    place = at - start[stretch]
+    code = data.events.code[at].astype(np.uint64)
+    gap = np.where(place > 0, data.events.gap[at], np.float32(0)).view(np.uint32).astype(np.uint64)
+    event = _mixed(_mixed(data.raw.value[at].view(np.uint32).astype(np.uint64) << 32 | gap) + code)
+    key = np.zeros(len(start), np.uint64)
+    np.add.at(key, stretch, _mixed(event + place.astype(np.uint64)))
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    if not (is_repeat := first[inverse] != np.arange(len(key))).any():
+        return np.empty((2, 0), np.int64)
+
+    # A set of orders that always comes whole carries no information, and a value counts once however often it recurs.
+    previous = np.where(place > 0, np.roll(code, 1) + 1, 0)
+    bits = np.log2(_frequency(previous) / _frequency(previous << 32 | code))
+    is_new = np.unique(_mixed(event + _mixed(stretch.astype(np.uint64))), return_index=True)[1]
+    bits[is_new] += np.log2(_frequency(code) / _frequency(event))[is_new]
+    is_repeat &= np.bincount(stretch, bits) > 2 * np.log2(len(key)) + _MARGIN_BITS
+    return np.stack([first[inverse[is_repeat]], np.flatnonzero(is_repeat)])
+
+
+def _frequency(items: np.ndarray) -> np.ndarray:
+    _, inverse, counts = np.unique(items, return_inverse=True, return_counts=True)
+    return counts[inverse]
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    """A hash of each 64-bit number."""
+    numbers = (numbers ^ numbers >> 31) * np.uint64(0x9E37_79B9_7F4A_7C15)
+    numbers = (numbers ^ numbers >> 29) * np.uint64(0xBF58_476D_1CE4_E5B9)
+    return numbers ^ numbers >> 32

@@ -1,0 +1,82 @@
+"""What a sweep does about the audit's findings: which are accepted, and the lines that would let it go on."""
+
+import json
+import shlex
+from typing import Any
+
+import numpy as np
+
+from cachedsum.choices import ALL
+from cachedsum.config import Sweep
+from cachedsum.data.audit.sample import Reach
+from cachedsum.data.cohort import Cohort
+from cachedsum.data.labels import Labels
+from cachedsum.data.windows import ENDLESS
+
+_FINDINGS_SHOWN = 10
+
+
+def reach_of(sweep: Sweep) -> Reach:
+    cached, kinds = sweep.cached_cells(), {summarizer.kind for summarizer in sweep.summarizers.values()}
+    if sweep.controls.of_history() or any(cell["S"] == ALL for cell in cached):
+        return Reach(ENDLESS, dates="custom" in kinds)
+    lag = max(sweep.controls.stale or [0])
+    last = [*sweep.tails, *(cell["N"] + lag + cell["S"] for cell in cached if cell["source"] == "recent")]
+    last += [cell.get("max_events") or cell["N"] + cell["S"] for cell in sweep.oracle_cells]
+    first = max((cell["S"] for cell in cached if cell["source"] == "distant"), default=0)
+    return Reach(max(last), first, background=bool(kinds & {"stats", "learned"}), dates="custom" in kinds)
+
+
+def with_acceptance(audit: dict[str, Any], accepted: list[str]) -> dict[str, Any]:
+    return audit | {"findings": [found | {"is_accepted": found["name"] in accepted} for found in audit["findings"]]}
+
+
+def describe(finding: dict[str, Any]) -> str:
+    opening = "Almost certain LEAKAGE" if finding["is_certain"] else "Possible LEAKAGE"
+    return f"{opening}{', accepted in the sweep' if finding['is_accepted'] else ''}: {finding['text']}"
+
+
+def objection(sweep: Sweep, audits: dict[str, dict[str, Any]], tasks: dict[str, tuple[Cohort, Labels]]) -> str | None:
+    """Why the sweep must not train, and how to change that; None if it may."""
+    blocking = {
+        task: findings
+        for task, audit in audits.items()
+        if (findings := [found for found in audit["findings"] if found["is_certain"] and not found["is_accepted"]])
+    }
+    if not blocking:
+        return None
+    lines = ["The histories almost certainly give the labels away, so no score could be trusted."]
+    for task, findings in blocking.items():
+        lines += [f"- {task}: {found['text']}{_remedy(found, *tasks[task])}" for found in findings[:_FINDINGS_SHOWN]]
+        if len(findings) > _FINDINGS_SHOWN:
+            lines.append(f"- {task}: and {len(findings) - _FINDINGS_SHOWN:,} more.")
+    every = [found for findings in blocking.values() for found in findings]
+    excluded = [pattern for found in every for pattern in found["patterns"]]
+    delayed = {pattern: found["delay"] for found in every if found["delay"] for pattern in found["patterns"]}
+    accepted = {
+        task: [*sweep.accept_leakage.get(task, ()), *(found["name"] for found in findings)]
+        for task, findings in blocking.items()
+    }
+    choices: list[tuple[str, str, Any]] = []
+    if excluded:
+        choices.append(("To leave the codes out", "exclude", list(dict.fromkeys([*sweep.exclude, *excluded]))))
+    if delayed:
+        choices.append(("If they are known only later (shorten this if you know when)", "delay", sweep.delay | delayed))
+    choices.append(("If it is no leak (the report will say so)", "accept_leakage", sweep.accept_leakage | accepted))
+    lines.append("Put one of these lines into the sweep file, in place of that key if it is there, or pass its --set.")
+    for purpose, key, value in choices:
+        text = json.dumps(value, ensure_ascii=False)
+        lines += [f"{purpose}:", f"  {key}: {text}", f"  --set {shlex.quote(f'{key}={text}')}"]
+    return "\n".join(lines)
+
+
+def _remedy(finding: dict[str, Any], cohort: Cohort, labels: Labels) -> str:
+    if finding["kind"] == "history":
+        return " Check that prediction times, and where records end, do not depend on the outcome."
+    if not finding["example_rows"]:
+        return ""
+    places = (np.searchsorted(labels.subject_id, cohort.subject_id[row]) for row in finding["example_rows"])
+    return (
+        f" One pair is {' and '.join(labels.place(int(at)) for at in places)}. "
+        "Give each patient one id, or set `splits` to a table that keeps a patient's ids in one split."
+    )

@@ -1,0 +1,63 @@
+"""What an earlier release stored still opens, and gives the same numbers. `released/make.py` made the archive."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import analysis
+import cachedsum
+
+BUNDLES = ["outcome-pooled", "outcome-stats", "outcome-learned", "amount-stats"]
+
+
+def assert_predicts_as_before(released, bundle, name):
+    cachedsum.predict(bundle, released / "meds", released / f"{name.split('-')[0]}.csv", released / "now.parquet")
+    before, now = pd.read_parquet(released / f"predicted/{name}.parquet"), pd.read_parquet(released / "now.parquet")
+    pd.testing.assert_frame_equal(now.drop(columns="source_id"), before, atol=1e-5, rtol=1e-6)
+    ids = pd.read_parquet(released / "meds/metadata/subject_id_map.parquet").set_index("subject_id").source_id
+    assert now.source_id.tolist() == ids[now.subject_id].tolist()
+
+
+def test_the_run_opens_and_reports(released):
+    assert cachedsum.status(released / "run").complete
+    pd.testing.assert_frame_equal(
+        analysis.comparisons(released / "run"), pd.read_parquet(released / "comparisons.parquet")
+    )
+    with open(cachedsum.report(released / "run")) as page:
+        assert "Run the sweep again for the full audit" in page.read()
+
+
+def test_running_it_again_trains_and_encodes_nothing(released, one_ray):
+    def written():
+        patterns = "run/trials/*/*", "run/predictions/*", "cache/summaries-v1/*/*.parquet", "cache/vectors-v1/*/*.npz"
+        return {file: file.stat().st_mtime_ns for pattern in patterns for file in released.glob(pattern)}
+
+    before, results = written(), pd.read_parquet(released / "run/results.parquet")
+    assert {entry.kind for entry in cachedsum.list_cache(released / "cache")} == {"prepared", "summaries", "vectors"}
+    assert cachedsum.run(released / "sweep.yaml", released / "run", quiet=True).result_grid is None
+    assert [record["encoded"] for record in cachedsum.encode(released / "sweep.yaml", released / "run").values()] == [
+        0
+    ] * 3
+    assert written() == before
+    pd.testing.assert_frame_equal(pd.read_parquet(released / "run/results.parquet"), results)
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_a_bundle_predicts_the_same(released, one_ray, name):
+    assert_predicts_as_before(released, released / "bundles" / name, name)
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_the_run_exports_the_same_model(released, one_ray, name):
+    before = json.loads((released / "bundles" / name / "bundle.json").read_text())
+    cachedsum.export(released / "run", released / "bundle", before["trial"]["trial_id"])
+    assert_predicts_as_before(released, released / "bundle", name)
+    if name == "amount-stats":  # the median of the labels is one of them
+        labels, now = (
+            pd.read_csv(released / "amount.csv").float_value,
+            json.loads((released / "bundle/bundle.json").read_text()),
+        )
+        assert (
+            now["label"]["centre"] == round(before["label"]["centre"]) and now["label"]["centre"] not in labels.tolist()
+        )
