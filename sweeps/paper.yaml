@@ -8,6 +8,7 @@ data: mimic-iv/meds
 tasks:
   icu_mortality: mimic-iv/labels/icu_mortality_first_24h    # or builtin:icu_mortality_24h, with the `aces` extra
 # descriptions: mimic-iv/raw    # MIMIC's d_items, d_labitems and d_icd_* files, which name what codes.parquet does not
+# delay_billing: false    # reads billing codes as MIMIC stamps them, before they were assigned, as the paper does
 min_subjects: 1    # every train code has a token of its own, as in the paper
 summarizers:
   paper: {kind: text, model: thomas-sounack/BioClinical-ModernBERT-base}

@@ -70,7 +70,7 @@ CERTAIN = {
     "TWICE": lambda label, random: (
         [(2, "TWICE", None)] * (1 + label) + [(2, f"C{n}", 0) for n in range(random.integers(9))]
     ),
-    "several codes together": lambda label, random: [(50, f"{'CAUSE' if label else 'C'}{random.integers(20)}", None)],
+    "several codes together": lambda label, random: [(50, f"{'CAUSE' if label else 'C'}{random.integers(13)}", None)],
 }
 
 

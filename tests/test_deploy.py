@@ -8,55 +8,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 
 import analysis
 import cachedsum
 from cachedsum.deploy.predictor import Predictor
 from cachedsum.summaries.custom import Custom
-from tests.helpers import SMALL_BERT, cachedsum_cli, examples, small_sweep
-
-RARE = "NOTE//one patient's own words"
+from tests.every_kind import RARE, RECORD, first_predictions, run_every_kind
+from tests.helpers import cachedsum_cli, examples
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, one_ray):
-    home = tmp_path_factory.mktemp("deploy")
-    (home / "my_summaries.py").write_text(examples("docs/summarizers.md", "python")[0])
-    summarizers = yaml.safe_load(examples("docs/summarizers.md", "yaml")[0])["summarizers"] | {
-        "learned": {"kind": "learned", "S": "all", "integration": "direct"},
-        "stats": {"kind": "stats", "integration": "token"},
-        "values": {"kind": "pooled", "model": SMALL_BERT, "values": True},
-    }
-    tasks = {"outcome": "meds/labels/deterioration", "level": "level.csv", "amount": "amount.csv"}
-    rules = {"exclude": "LAB//sodium", "delay": {"LAB//glucose": "2h"}}
-    small_sweep(
-        home, summarizers=summarizers, tasks=tasks, grid={"N": 4, "S": 24, "seed": 0}, oracle={"S": "all"}, **rules
-    )
-
-    events = pd.read_parquet(home / "meds/data/0.parquet")
-    events.loc[events.index[events.subject_id.diff(-2) != 0][::100], "code"] = RARE
-    is_finding = events.code.str.startswith("FINDING")
-    events["text_value"] = np.where(
-        is_finding, np.where(events.index % 50, "confirmed", "seen by " + events.subject_id.astype(str)), None
-    )
-    events.to_parquet(home / "meds/data/0.parquet")
-    rows = pd.read_parquet(home / "meds/labels/deterioration").drop(columns="boolean_value")
-    grave = events.code.isin(["FINDING//shock", "FINDING//intubation"]).groupby(events.subject_id).sum().to_numpy()
-    rows.assign(label=np.array(["none", "one", "more", "more"])[grave]).to_csv(home / "level.csv", index=False)
-    rows.assign(label=100 + 20 * grave + np.random.default_rng(0).normal(size=400)).to_csv(
-        home / "amount.csv", index=False
-    )
-
-    controls = {"shuffled": True, "no_tail": True, "stale": 30, "logistic": True, "trees": True}
-    changes = {"controls": controls, "training.max_epochs": 3}
-    assert cachedsum.run(home / "sweep.yaml", home / "run", changes, quiet=True).status.complete
-    return home
+    return run_every_kind(tmp_path_factory.mktemp("deploy"))
 
 
 @pytest.fixture(scope="module")
 def run(home):
     return analysis.load(home / "run")
+
+
+def test_ids_and_predictions_are_the_recorded_ones(run):
+    recorded, actual = json.loads(RECORD.read_text()), first_predictions(run)
+    assert list(actual) == list(recorded)
+    for trial_id, values in actual.items():  # another kind of CPU rounds differently, which training amplifies
+        assert values == pytest.approx(recorded[trial_id], abs=5e-3), trial_id
 
 
 @pytest.mark.parametrize("task", ["outcome", "level", "amount"])
@@ -156,7 +131,7 @@ def test_every_row_gets_a_prediction_with_or_without_an_outcome(home, bundle, tm
     assert cachedsum.predict(bundle, home / "meds", tmp_path / "rows.csv", tmp_path / "out.parquet", quiet=True) == 5
     out = pd.read_parquet(tmp_path / "out.parquet")
     assert out.boolean_value.tolist() == [True, True, None, False, None]
-    assert out.empty_history.tolist() == [False, False, False, True, True]
+    assert out.empty_history.tolist() == [False, False, False, False, True]  # subject 3 has a static fact
     assert out.predicted_boolean_probability.between(0, 1).all() and out.subject_id.tolist() == [1, 1, 2, 3, 9999]
     with pytest.raises(cachedsum.InputError, match="which it would spoil"):
         cachedsum.predict(bundle, home / "meds", home / "meds/labels", home / "meds/labels/out.parquet")

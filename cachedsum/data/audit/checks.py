@@ -176,8 +176,9 @@ def _what_was_checked(sample: Sample) -> str:
     return (
         f"{text} Then {sample.reach.describe()} of {len(sample.rows):,} train subjects, one label row each{largest}: "
         f"every code's presence, values,{texts} count and timing, and the history's length, each alone"
-        f"{', then together by shallow trees' if has_enough else ''}. A leak that gives away only some of the label, or that shows "
-        "in few subjects, cannot be told from an honest predictor and is not found."
+        f"{', then together by shallow trees' if has_enough else ''}. A leak "
+        "that gives away only some of the label, or that shows in few subjects, cannot be told from an honest "
+        "predictor and is not found."
     )
 
 
