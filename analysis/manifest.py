@@ -1,23 +1,115 @@
-"""Filling in what the `run.json` of an earlier release lacks."""
+"""What a run's `run.json` holds, and filling in what that of an earlier release lacks.
 
-from typing import Any
+cachedsum writes these types and this package reads them, so both are checked against one definition.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class Label(TypedDict):
+    kind: Literal["binary", "multiclass", "regression"]
+    classes: NotRequired[list[str]]
+    centre: NotRequired[float]
+    spread: NotRequired[float]
+
+
+class Split(TypedDict):
+    subjects: int
+    labels: int
+    distribution: str
+    labels_vary: bool
+    history_quartiles: list[float]
+    described: float
+    known: NotRequired[float]
+    """The shares of events whose code has a description, and whose code the models know."""
+    positives: NotRequired[int]
+    class_subjects: NotRequired[dict[str, int]]
+
+
+class Leak(TypedDict):
+    """A finding of the leakage audit."""
+
+    text: str
+    is_certain: bool
+    is_accepted: bool
+
+
+class Audit(TypedDict):
+    findings: list[Leak]
+    checked: str
+    cut_inside_tie: dict[str, float]
+
+
+class Task(TypedDict):
+    fingerprint: str
+    label: Label
+    splits: dict[str, Split]
+    codes: int
+    events: int
+    description_coverage: dict[str, float]
+    undescribed_codes: list[str]
+    exclude: list[str]
+    delay: dict[str, str]
+    audit: Audit
+
+
+class Summarizer(TypedDict, total=False):
+    kind: str
+    values: bool
+    key: str
+    windows: int
+    about: str
+    """Without a language model, its name. With one, all that follows."""
+    model: str
+    revision: str
+    requested_revision: str | None
+    precision: Literal["float32", "bfloat16", "float16"]
+    distinct_texts: int
+    bytes: int
+    encoded: int
+    tokens: int
+    actor_seconds: float
+
+
+class Search(TypedDict):
+    task: str
+    arm: str
+    space: dict[str, list[str | float] | dict[str, float]]
+
+
+class Manifest(TypedDict):
+    format_version: int
+    method_version: int
+    sweep: dict[str, Any]
+    """The keys of the sweep file, with every default filled in."""
+    dataset: dict[str, str]
+    synthetic: bool
+    splits: str
+    tasks: dict[str, Task]
+    precision: Literal["float32", "bfloat16", "float16"]
+    searches: list[Search]
+    summarizers: dict[str, Summarizer]
+    seconds: dict[str, float]
+    hardware: str | None
+    versions: dict[str, str]
+
 
 _FEWEST_SUBJECTS_TO_NAME = 5
 
 
-def upgrade(manifest: dict[str, Any]) -> None:
+def upgrade(manifest: Manifest) -> None:
     for task in manifest["tasks"].values():
         if "checked" not in task["audit"]:
             _upgrade_first_release(task)
 
 
-def _upgrade_first_release(task: dict[str, Any]) -> None:
+def _upgrade_first_release(task: Task) -> None:
     audit = task["audit"]
     audit["checked"] = (
         "Only codes that name a death, fresh billing codes, and single codes at either end of a history. "
         "Run the sweep again for the full audit, which trains nothing that is done."
     )
-    audit["findings"] = [finding | {"is_certain": False, "is_accepted": False} for finding in audit["findings"]]
+    audit["findings"] = [Leak(text=leak["text"], is_certain=False, is_accepted=False) for leak in audit["findings"]]
     for split in task["splits"].values():
         rare = [name for name, count in split.get("class_subjects", {}).items() if count < _FEWEST_SUBJECTS_TO_NAME]
         for name in sorted(rare, key=len, reverse=True):

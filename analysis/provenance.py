@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from .findings import Findings
+from .manifest import Summarizer
 from .run import SETTINGS, Run
 from .tabular import Table
 from .wording import ALL, AXIS_NAMES, counted, listed, value_name
@@ -115,7 +116,7 @@ def margins(run: Run, margin: float) -> str:
     return " or ".join(dict.fromkeys(texts))
 
 
-def model_name(entry: dict[str, Any]) -> str:
+def model_name(entry: Summarizer) -> str:
     """A local model's folder is named without the path to it."""
     name = entry.get("model", "")
     return name.rpartition("/")[2] if name.startswith("/") else name

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from .errors import AnalysisError
 from .folders import Folder
-from .manifest import upgrade
+from .manifest import Manifest, upgrade
 from .measures import Measure, measure_of
 from .wording import ALL
 
@@ -39,7 +39,7 @@ class Run:
         if not (folder.holds("run.json") and folder.holds("results.parquet")):
             raise AnalysisError(f"{folder.address} is not a run folder: it lacks run.json or results.parquet.")
         try:
-            self.manifest: dict[str, Any] = json.loads(folder.read("run.json"))
+            self.manifest: Manifest = json.loads(folder.read("run.json"))
             version = self.manifest["format_version"]
         except (ValueError, KeyError, TypeError):
             raise AnalysisError(f"{folder.address_of('run.json')} is not a cachedsum manifest. Restore it.") from None

@@ -11,15 +11,15 @@ import numpy as np
 import cachedsum
 from benchmarks import baselines
 from benchmarks.measuring import CORES, Row, encoder_operations, matmul_rate, one_process_per_core, speed_up, timed
+from cachedsum.base.storage import Location
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.meds import Dataset
 from cachedsum.data.windows import Window
+from cachedsum.encoder.encoder import Encoder
+from cachedsum.encoder.language_model import LanguageModel, resolve_revision
+from cachedsum.encoder.passages import Passages
 from cachedsum.runs.workload import encoding_units
-from cachedsum.storage import Location
 from cachedsum.summaries.cache import SummaryCache
-from cachedsum.summaries.encoder import Encoder
-from cachedsum.summaries.language_model import LanguageModel, resolve_revision
-from cachedsum.summaries.passages import Passages
 from cachedsum.summaries.summarizers import needed_passages, summarize
 from tests.helpers import prepare
 

@@ -15,7 +15,7 @@ from benchmarks import baselines
 from benchmarks.inputs import random_modernbert
 from benchmarks.measuring import HEADER, Row, encoder_operations, matmul_rate, speed_up, timed
 from benchmarks.training import epoch_seconds
-from cachedsum.summaries.encoder import Encoder
+from cachedsum.encoder.encoder import Encoder
 
 TOKENS_PER_EVENT = 10
 TRIALS_PER_CARD = 8

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from cachedsum.matmul import frozen_linear
+from cachedsum.base.matmul import frozen_linear
 
 CORES = 2
 

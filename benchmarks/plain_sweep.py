@@ -19,9 +19,9 @@ from benchmarks.inputs import PaperSettings
 from benchmarks.measuring import CORES
 from cachedsum.data.windows import Window
 from cachedsum.distributed.session import ray_session
+from cachedsum.encoder.encoder import Encoder
+from cachedsum.encoder.language_model import LanguageModel, resolve_revision
 from cachedsum.runs.trials import Identities, plan_trials
-from cachedsum.summaries.encoder import Encoder
-from cachedsum.summaries.language_model import LanguageModel, resolve_revision
 from tests.helpers import prepare
 
 BATCH_TOKENS = 2_048

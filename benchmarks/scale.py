@@ -10,8 +10,8 @@ import pyarrow as pa
 from benchmarks.commands import watch
 from benchmarks.inputs import MIMIC_CODES
 from benchmarks.measuring import Row, one_process_per_core
+from cachedsum.base.storage import Location
 from cachedsum.data import writer
-from cachedsum.storage import Location
 from tests.helpers import SMALL_MODERNBERT
 
 SUBJECTS, MEDIAN_EVENTS = 35_550, 7_351

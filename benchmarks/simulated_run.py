@@ -4,12 +4,12 @@ import numpy as np
 from scipy.special import expit
 
 from cachedsum import load_sweep
+from cachedsum.base.storage import Location
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import HELD_OUT
 from cachedsum.runs.folder import RunFolder, predictions_table, results_table
 from cachedsum.runs.trials import Identities, plan_trials
-from cachedsum.storage import Location
 
 FIRST_SUBJECT = 7_654_300
 

@@ -5,21 +5,21 @@ from typing import Any
 
 # Imported on first use, so that the command line starts quickly and workers load only what they need.
 _HOMES = {
-    "run": "pipeline",
-    "plan": "planning",
-    "encode": "pipeline",
-    "status": "inspection",
-    "report": "inspection",
-    "list_cache": "inspection",
-    "init": "proposal",
-    "export": "deploy.exporting",
-    "predict": "deploy.predicting",
-    "summarize": "deploy.predicting",
-    "import_csv": "data.long_table",
-    "import_physionet2012": "data.physionet2012",
-    "load_sweep": "sweep_file",
-    "CachedsumError": "errors",
-    "InputError": "errors",
+    "run": "commands.run",
+    "plan": "commands.plan",
+    "encode": "commands.run",
+    "status": "commands.cache",
+    "report": "commands.cache",
+    "list_cache": "commands.cache",
+    "init": "commands.init",
+    "export": "commands.export",
+    "predict": "commands.predict",
+    "summarize": "commands.predict",
+    "import_csv": "importers.long_table",
+    "import_physionet2012": "importers.physionet2012",
+    "load_sweep": "config.sweep_file",
+    "CachedsumError": "base.errors",
+    "InputError": "base.errors",
 }
 __all__ = list(_HOMES)
 

@@ -13,8 +13,8 @@ from huggingface_hub.constants import HF_HOME
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
+from cachedsum.base.storage import Location
 from cachedsum.distributed import session
-from cachedsum.storage import Location
 from tests.helpers import free_port, wait_for
 
 BUCKET = "s3://study"

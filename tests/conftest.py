@@ -37,7 +37,7 @@ def _own_default_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def modernbert():
-    from cachedsum.summaries.language_model import LanguageModel, resolve_revision
+    from cachedsum.encoder.language_model import LanguageModel, resolve_revision
 
     return LanguageModel(SMALL_MODERNBERT, resolve_revision(SMALL_MODERNBERT, None), "float32")
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
+from cachedsum.base.storage import Location
 from cachedsum.data import prepared
-from cachedsum.storage import Location
 from cachedsum.summaries import cache
 from tests.clusters import BUCKET, ray_cluster, s3_server, upload
 from tests.helpers import CACHEDSUM, SMALL_BERT, predictions, small_sweep

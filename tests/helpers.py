@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 import yaml
 
 import analysis
+from cachedsum.base.storage import Location
 from cachedsum.data import synthetic
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.labels import LabelFormat, read_labels
@@ -25,7 +26,6 @@ from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.data.splits import find_splits
 from cachedsum.data.windows import Depth
-from cachedsum.storage import Location
 
 SMALL_MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
 SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"

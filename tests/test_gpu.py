@@ -10,9 +10,9 @@ import torch
 from benchmarks import baselines, gpu
 from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
 from cachedsum.data.label_kinds import Binary
+from cachedsum.encoder.encoder import Encoder
 from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
-from cachedsum.summaries.encoder import Encoder
 
 SMALL = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 192, "num_hidden_layers": 4}
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -14,15 +14,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.choices import BUILTIN
+from cachedsum.base.choices import BUILTIN
+from cachedsum.base.errors import InputError, explain
+from cachedsum.base.hashing import digest
+from cachedsum.base.storage import Location
 from cachedsum.data import tables, writer
 from cachedsum.data.meds import Dataset, Shard
-from cachedsum.errors import InputError, explain
-from cachedsum.hashing import digest
-from cachedsum.storage import Location
 
 FORMAT_VERSION = 1
-BUILTIN_TASKS = Path(__file__).parents[1] / "tasks"
+BUILTIN_TASKS = Path(__file__).parent / "builtin_tasks"
 
 
 def is_task_file(source: str) -> bool:

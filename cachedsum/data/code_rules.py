@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from cachedsum.base.durations import duration_microseconds
+from cachedsum.base.errors import InputError
 from cachedsum.data.meds import Timeline
 from cachedsum.data.tables import STATIC
-from cachedsum.durations import duration_microseconds
-from cachedsum.errors import InputError
 
 BILLING_DELAYS = {"DIAGNOSIS//ICD//*": "7d", "DRG//*": "7d", "PROCEDURE//ICD//*": "30d", "HCPCS//*": "30d"}
 """Coders assign these after discharge. MIMIC stamps the first two at discharge, and the others inside the stay."""

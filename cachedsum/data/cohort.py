@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.data import windows
 from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.splits import SPLITS, TRAIN

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from cachedsum.errors import InputError
-from cachedsum.storage import Location
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
 
 ROW = "#row"
 """The column that holds each row's number in its file, as a spreadsheet shows it."""

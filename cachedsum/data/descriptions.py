@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.meds import Dataset
 from cachedsum.data.phrases import dictionary_key, own_words, phrase_for
-from cachedsum.errors import InputError
-from cachedsum.storage import Location
 
 SOURCES = ("user table", "codes.parquet", "MIMIC dictionaries", "own words")
 

@@ -4,6 +4,8 @@ import hashlib
 
 import numpy as np
 
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import hash_texts
 from cachedsum.data import windows
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline
@@ -11,8 +13,6 @@ from cachedsum.data.scaling import ValueCounts, scale_gaps
 from cachedsum.data.splits import SPLITS, TRAIN, UNUSED, Splits
 from cachedsum.data.tables import STATIC, ZONE_NOTE
 from cachedsum.data.windows import Depth
-from cachedsum.errors import InputError
-from cachedsum.hashing import hash_texts
 
 _UTC_NAMES = ("UTC", "+00:00", "Etc/UTC")
 
@@ -33,7 +33,7 @@ def cut_excerpt(
     An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and
     ends at `end` among the kept events, with the middle of a long history missing.
     """
-    _check_time_zones(shard, timeline, labels)
+    check_time_zones(shard, timeline, labels)
     label_start = np.searchsorted(labels.subject_id, timeline.subjects, "left")
     label_stop = np.searchsorted(labels.subject_id, timeline.subjects, "right")
     row = windows.positions(label_start, label_stop)
@@ -63,7 +63,7 @@ def cut_excerpt(
     starts = np.concatenate([start, np.maximum(start, end - depth.last)])
     stops = np.concatenate([np.minimum(end, start + depth.first), end])
     kept = np.flatnonzero(windows.covered(starts, stops, total))
-    content = [hash_texts(timeline.codes)[timeline.code], timeline.time, _finite_or_nan(timeline.value)]
+    content = [hash_texts(timeline.codes)[timeline.code], timeline.time, finite_or_nan(timeline.value)]
     return {
         "subjects": timeline.subjects,
         "row": row,
@@ -81,8 +81,8 @@ def cut_excerpt(
         "last_value_counts": last_values.count,
         "most_values": most_values[used],
         "code": renumber[timeline.code[kept]],
-        "gap": _gaps(timeline, kept),
-        "value": _finite_or_nan(timeline.value[kept]),
+        "gap": time_gaps(timeline, kept),
+        "value": finite_or_nan(timeline.value[kept]),
         "time": timeline.time[kept],
         **_texts(timeline, kept, start, end, last_labels),
     }
@@ -118,7 +118,7 @@ def _texts(
     }
 
 
-def _check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
+def check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
     if not len(timeline.time) or (timeline.time_zone is None) == (labels.time_zone is None):
         return
     # MEDS converters mark times as UTC or not by habit. Our own import notes what the user's tables really had.
@@ -137,11 +137,11 @@ def _check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
     )
 
 
-def _finite_or_nan(value: np.ndarray) -> np.ndarray:
+def finite_or_nan(value: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(value), value, np.float32(np.nan))
 
 
-def _gaps(timeline: Timeline, kept: np.ndarray) -> np.ndarray:
+def time_gaps(timeline: Timeline, kept: np.ndarray) -> np.ndarray:
     follows_own_event = np.ones(len(timeline.time) + 1, bool)
     follows_own_event[timeline.bounds] = False
     previous = timeline.time[kept - 1]

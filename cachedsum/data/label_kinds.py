@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.base.choices import MIN_SUBJECTS
 
 if TYPE_CHECKING:
     from torch import Tensor

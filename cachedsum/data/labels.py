@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachedsum.choices import KindName
+from cachedsum.base.choices import KindName
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.label_kinds import Binary, LabelKind, Multiclass, Regression
 from cachedsum.data.spelling import Numbers, Spelling, Times, is_missing
 from cachedsum.data.subjects import SubjectMap
-from cachedsum.errors import InputError
-from cachedsum.storage import Location
 
 MAX_CLASSES = 1_000
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.errors import CachedsumError, InputError, unseen
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.subjects import MAP_FILE, SubjectMap
-from cachedsum.errors import CachedsumError, InputError, unseen
-from cachedsum.storage import Location
 
 _CLOCK_RESOLUTION_SECONDS = 1.1
 

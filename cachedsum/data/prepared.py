@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import METHOD_VERSION, digest
+from cachedsum.base.storage import Location
 from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.excerpt import cut_excerpt, pack_texts, unpack_texts
@@ -17,9 +20,6 @@ from cachedsum.data.meds import Dataset, read_timeline
 from cachedsum.data.scaling import ValueCounts, scale_values
 from cachedsum.data.splits import SPLITS, TRAIN, UNLISTED, UNUSED, Splits
 from cachedsum.data.windows import Depth
-from cachedsum.errors import InputError
-from cachedsum.hashing import METHOD_VERSION, digest
-from cachedsum.storage import Location
 
 FORMAT_VERSION = 3
 _ROW_ARRAYS = ("split", "length", "first", "end", "content_hash", "text_hash")

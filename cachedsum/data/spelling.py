@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachedsum.choices import DateOrder, DecimalMark, TimeUnit
+from cachedsum.base.choices import DateOrder, DecimalMark, TimeUnit
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.tables import STATIC
-from cachedsum.errors import InputError
-from cachedsum.storage import Location
 
 MISSING = pa.array(["na", "n/a", "#n/a", "<na>", "null", "nan", "nat", "\\n", "-", "."])
 """What programs write into an empty cell, in lower case."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest, hash_texts
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.meds import Dataset, Shard
-from cachedsum.errors import InputError
-from cachedsum.hashing import digest, hash_texts
-from cachedsum.storage import Location
 
 SPLITS = ("train", "tuning", "held_out")
 TRAIN, TUNING, HELD_OUT = range(3)

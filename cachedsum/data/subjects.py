@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import hash_texts
+from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.spelling import is_missing
-from cachedsum.errors import InputError
-from cachedsum.hashing import hash_texts
-from cachedsum.storage import Location
 
 MAP_FILE = "subject_id_map.parquet"
 

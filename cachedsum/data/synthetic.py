@@ -9,10 +9,10 @@ time, so a cutoff that leaked would show as a perfect score.
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.storage import Location
 from cachedsum.data import writer
 from cachedsum.data.splits import SPLITS
 from cachedsum.data.tables import STATIC
-from cachedsum.storage import Location
 
 VERSION = 1
 TASK = "deterioration"

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from cachedsum.base.errors import InputError, explain, is_s3_failure
+from cachedsum.base.storage import Location
 from cachedsum.data import delimited
 from cachedsum.data.delimited import ROW
-from cachedsum.errors import InputError, explain, is_s3_failure
-from cachedsum.storage import Location
 
 STATIC = np.iinfo(np.int64).min
 """The time of a row that has none. It sorts before every real time."""

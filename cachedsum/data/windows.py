@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachedsum.choices import ALL, Source
+from cachedsum.base.choices import ALL, Source
 
 ENDLESS = 2**48
 """More events than any history has."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.storage import Location
 from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.tables import STATIC
-from cachedsum.storage import Location
 
 MEDS_VERSION = "0.4.1"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import ray
 import yaml
 
-from cachedsum.choices import Precision
-from cachedsum.config import Resources
-from cachedsum.errors import CachedsumError, InputError
+from cachedsum.base.choices import Precision
+from cachedsum.base.errors import CachedsumError, InputError
+from cachedsum.config.sweep import Resources
 
 Node = Mapping[str, float]
 

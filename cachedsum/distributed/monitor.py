@@ -9,10 +9,10 @@ import ray
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 
+from cachedsum.base.errors import CachedsumError, without_patient_data
+from cachedsum.base.progress import Stage
 from cachedsum.distributed import stages
 from cachedsum.distributed.hardware import Hardware
-from cachedsum.errors import CachedsumError, without_patient_data
-from cachedsum.progress import Stage
 from cachedsum.runs.folder import OUTCOME, Outcome
 from cachedsum.runs.ledger import Ledger
 

@@ -14,7 +14,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from cachedsum.config import Range
+from cachedsum.config.sweep import Range
 from cachedsum.distributed.monitor import Monitor
 from cachedsum.distributed.trainable import WORST_SCORE
 from cachedsum.distributed.tuning import Tuning

@@ -18,7 +18,7 @@ from unittest import mock
 import ray
 from ray._private import ray_constants
 
-from cachedsum.errors import InputError
+from cachedsum.base.errors import InputError
 
 PRIVATE_RAY_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback, and look up no route

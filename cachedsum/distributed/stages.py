@@ -12,17 +12,17 @@ import ray
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
+from cachedsum.base.errors import CachedsumError, InputError, explain, messages_withheld
+from cachedsum.base.progress import Reporter
 from cachedsum.data.aces import AcesTask
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.distributed.hardware import Hardware
-from cachedsum.errors import CachedsumError, InputError, explain, messages_withheld
-from cachedsum.progress import Reporter
+from cachedsum.encoder.passages import Passages
 from cachedsum.runs.trials import Trial
 from cachedsum.runs.workload import encoding_units
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.computed import VectorStore
-from cachedsum.summaries.passages import Passages
 
 RETRIES = 3
 """How often work is started again after its worker was lost."""
@@ -148,7 +148,7 @@ class _EncodingActor:
         if self._encoder is None:  # not in __init__, where a failure would look like a crash
             import torch
 
-            from cachedsum.summaries.encoder import Encoder
+            from cachedsum.encoder.encoder import Encoder
 
             self._cache.check_visible()
             torch.set_num_threads(1)

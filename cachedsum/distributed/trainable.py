@@ -7,9 +7,9 @@ from typing import Any
 import ray
 from ray import tune
 
-from cachedsum.config import Resources
+from cachedsum.base.errors import DivergedError, explain, messages_withheld
+from cachedsum.config.sweep import Resources
 from cachedsum.data.cohort import TaskData
-from cachedsum.errors import DivergedError, explain, messages_withheld
 from cachedsum.runs.folder import OUTCOME, Outcome, RunFolder
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.sources import SummarySource

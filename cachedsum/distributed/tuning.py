@@ -9,6 +9,7 @@ import ray
 from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
+from cachedsum.base.progress import Reporter
 from cachedsum.data.cohort import TaskData
 from cachedsum.distributed import stages
 from cachedsum.distributed.hardware import Hardware
@@ -16,7 +17,6 @@ from cachedsum.distributed.monitor import Monitor
 from cachedsum.distributed.session import environment
 from cachedsum.distributed.tensorboard import TensorBoardLogger
 from cachedsum.distributed.trainable import Shared, trainable
-from cachedsum.progress import Reporter
 from cachedsum.runs import workload
 from cachedsum.runs.ledger import Ledger
 from cachedsum.runs.plan import Plan

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cachedsum.config import Resources
+from cachedsum.base.errors import CachedsumError, InputError, explain, messages_withheld
+from cachedsum.base.progress import Reporter
+from cachedsum.base.storage import Location
+from cachedsum.config.sweep import Resources
 from cachedsum.distributed.hardware import Hardware, launchable_nodes, live_nodes, total
 from cachedsum.distributed.stages import RETRIES
-from cachedsum.errors import CachedsumError, InputError, explain, messages_withheld
-from cachedsum.progress import Reporter
-from cachedsum.storage import Location
 
 T = TypeVar("T")
 

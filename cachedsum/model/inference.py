@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from cachedsum.choices import Integration
+from cachedsum.base.choices import Integration
 from cachedsum.model.memory import peak_bytes
 from cachedsum.model.network import Network, blank_batch
 
 if TYPE_CHECKING:
-    from cachedsum.config import Architecture
+    from cachedsum.config.sweep import Architecture
 
 _TIMING_SECONDS, _FEWEST_TIMINGS = 0.03, 3
 

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cachedsum.choices import Integration
-from cachedsum.matmul import Linear
+from cachedsum.base.choices import Integration
+from cachedsum.base.matmul import Linear
 
 if TYPE_CHECKING:
-    from cachedsum.config import Architecture
+    from cachedsum.config.sweep import Architecture
 
 EVENT_FEATURES = 3
 """Scaled time since the previous event, scaled value (0 if there is none), and whether there is a value."""

@@ -18,10 +18,10 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from cachedsum.choices import Integration
+from cachedsum.base.choices import Integration
+from cachedsum.base.errors import DivergedError
 from cachedsum.data.label_kinds import LabelKind, Scores
 from cachedsum.data.splits import TRAIN, TUNING
-from cachedsum.errors import DivergedError
 from cachedsum.model.graphs import ReplayedStep
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.memory import peak_bytes
@@ -29,7 +29,7 @@ from cachedsum.model.network import Batch, Network, blank_batch
 from cachedsum.tabular import linear
 
 if TYPE_CHECKING:
-    from cachedsum.config import Architecture, Training
+    from cachedsum.config.sweep import Architecture, Training
 
 MAX_GRADIENT_NORM = 1.0
 # On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.

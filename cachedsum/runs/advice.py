@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cachedsum.choices import ALL
-from cachedsum.config import Sweep
+from cachedsum.base.choices import ALL
+from cachedsum.config.sweep import Sweep
 from cachedsum.data.cohort import Cohort
 
 FEW = 0.05

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.config import Sweep
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest
+from cachedsum.base.storage import Location
+from cachedsum.config.sweep import Sweep
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.excerpt import unpack_texts
 from cachedsum.data.label_kinds import METRICS
 from cachedsum.data.splits import HELD_OUT
-from cachedsum.errors import InputError
-from cachedsum.hashing import digest
 from cachedsum.runs.trials import AXES
-from cachedsum.storage import Location
 
 FORMAT_VERSION = 1
 TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")

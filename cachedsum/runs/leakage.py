@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.choices import ALL
-from cachedsum.config import Sweep
+from cachedsum.base.choices import ALL
+from cachedsum.config.sweep import Sweep
 from cachedsum.data.audit.sample import Reach
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.labels import Labels

@@ -12,8 +12,8 @@ import time
 import uuid
 from typing import Any, Self
 
-from cachedsum.errors import CachedsumError, InputError
-from cachedsum.storage import Location
+from cachedsum.base.errors import CachedsumError, InputError
+from cachedsum.base.storage import Location
 
 BEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 12.0

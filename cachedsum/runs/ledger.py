@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.hashing import METHOD_VERSION
+from cachedsum.base.hashing import METHOD_VERSION
 from cachedsum.runs.folder import Outcome, RunFolder, results_table
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.plan import Plan

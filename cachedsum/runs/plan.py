@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.choices import Precision
+from cachedsum.base.choices import Precision
+from cachedsum.base.hashing import digest
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.splits import SPLITS, TRAIN
-from cachedsum.hashing import digest
+from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.runs import leakage
 from cachedsum.runs.search import SEED, Search, plan_searches
 from cachedsum.runs.study import Study
 from cachedsum.runs.trials import Identities, Trial, plan_trials
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.computed import VectorStore
-from cachedsum.summaries.language_model import LanguageModel
 
 _UNDESCRIBED_SHOWN = 8
 

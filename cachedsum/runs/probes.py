@@ -8,14 +8,14 @@ import numpy as np
 
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN, TUNING
+from cachedsum.encoder.encoder import Encoder
+from cachedsum.encoder.language_model import LanguageModel
+from cachedsum.encoder.passages import Passages
 from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.network import Network
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.computed import Computed
-from cachedsum.summaries.encoder import Encoder
-from cachedsum.summaries.language_model import LanguageModel
-from cachedsum.summaries.passages import Passages
 
 _PROBE_TOKENS = {"cpu": 600, "cuda": 200_000}
 _PROBE_ROWS = 600

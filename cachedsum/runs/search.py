@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from cachedsum.config import SETTINGS, Range, Sweep, cached_cell
-from cachedsum.hashing import METHOD_VERSION, digest
+from cachedsum.base.hashing import METHOD_VERSION, digest
+from cachedsum.config.sweep import SETTINGS, Range, Sweep, cached_cell
 from cachedsum.runs.trials import Identities, Trial
 
 SEED = 1_000_003

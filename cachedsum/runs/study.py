@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cachedsum.config import SummarizerSettings, Sweep, Task
+from cachedsum.base.durations import duration_microseconds
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
+from cachedsum.config.sweep import SummarizerSettings, Sweep, Task
+from cachedsum.config.sweep_file import default_cache
 from cachedsum.data import aces, synthetic
 from cachedsum.data.code_rules import CodeRules, billing_delays
 from cachedsum.data.descriptions import Glossary
@@ -13,17 +17,13 @@ from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.data.splits import Splits, find_splits
 from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
-from cachedsum.durations import duration_microseconds
-from cachedsum.errors import InputError
+from cachedsum.encoder.language_model import is_folder, resolve_revision
 from cachedsum.runs.leakage import reach_of
-from cachedsum.storage import Location
 from cachedsum.summaries import named_classes
 from cachedsum.summaries.computed import Computed
 from cachedsum.summaries.custom import Custom
-from cachedsum.summaries.language_model import is_folder, resolve_revision
 from cachedsum.summaries.learned import Learned
 from cachedsum.summaries.stats import Stats
-from cachedsum.sweep_file import default_cache
 
 
 @dataclass(frozen=True)

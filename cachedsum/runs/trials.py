@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
-from cachedsum.choices import ALL, Integration, Source
-from cachedsum.config import SETTINGS, Architecture, Sweep, Training
+from cachedsum.base.choices import ALL, Integration, Source
+from cachedsum.base.hashing import METHOD_VERSION, digest
+from cachedsum.config.sweep import SETTINGS, Architecture, Sweep, Training
 from cachedsum.data.windows import ENDLESS, Window
-from cachedsum.hashing import METHOD_VERSION, digest
 
 _UNSTATED_IN_IDS = {"max_epochs": 10, "patience": 3, "learning_rate": 1e-3, "batch_size": 64}
 _UNSTATED_IN_IDS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}

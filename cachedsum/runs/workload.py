@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cachedsum.config import Resources
+from cachedsum.base.storage import Location
+from cachedsum.config.sweep import Resources
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.splits import TRAIN
+from cachedsum.encoder.passages import Passages
 from cachedsum.runs.plan import Plan
 from cachedsum.runs.trials import Trial
-from cachedsum.storage import Location
 from cachedsum.summaries.cache import SummaryCache
 from cachedsum.summaries.computed import VectorStore
-from cachedsum.summaries.passages import Passages
 from cachedsum.summaries.summarizers import needed_passages
 from cachedsum.summaries.values import fit_categories, with_values
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cachedsum.errors import CachedsumError, DamagedFileError, explain, is_s3_failure
-from cachedsum.hashing import digest
-from cachedsum.storage import Location
+from cachedsum.base.errors import CachedsumError, DamagedFileError, explain, is_s3_failure
+from cachedsum.base.hashing import digest
+from cachedsum.base.storage import Location
+from cachedsum.encoder.language_model import LanguageModel
+from cachedsum.encoder.passages import KEY
 from cachedsum.summaries.cache_folder import CacheFolder
-from cachedsum.summaries.language_model import LanguageModel
-from cachedsum.summaries.passages import KEY
 
 FORMAT_VERSION = 1
 _READERS = 8

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from cachedsum.errors import unseen
-from cachedsum.storage import Location
+from cachedsum.base.errors import unseen
+from cachedsum.base.storage import Location
 
 
 @dataclass(frozen=True)

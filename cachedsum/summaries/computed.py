@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from cachedsum.base.errors import DamagedFileError
+from cachedsum.base.hashing import digest
+from cachedsum.base.storage import Location
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.windows import Window
-from cachedsum.errors import DamagedFileError
-from cachedsum.hashing import digest
-from cachedsum.storage import Location
 from cachedsum.summaries.cache_folder import CacheFolder
 
 FORMAT_VERSION = 1

@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from cachedsum.base.errors import InputError, explain
+from cachedsum.base.hashing import digest
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.excerpt import pack_texts, unpack_texts
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.windows import Window
-from cachedsum.errors import InputError, explain
-from cachedsum.hashing import digest
 from cachedsum.summaries.computed import State
 from cachedsum.summaries.user_code import UserCode
 

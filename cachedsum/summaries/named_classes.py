@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from cachedsum.hashing import digest
+from cachedsum.base.hashing import digest
 
 
 def _record(key: str) -> Path:

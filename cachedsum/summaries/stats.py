@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from cachedsum.base.hashing import digest
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.excerpt import pack_texts
 from cachedsum.data.windows import Window
-from cachedsum.hashing import digest
 from cachedsum.summaries.computed import State
 from cachedsum.tabular.features import Features
 

@@ -9,8 +9,8 @@ from scipy import sparse
 from cachedsum.data import windows
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.windows import Window
+from cachedsum.encoder.passages import Passages
 from cachedsum.summaries.cache import CacheIndex
-from cachedsum.summaries.passages import Passages
 
 _ROWS_AT_ONCE = 4_096
 

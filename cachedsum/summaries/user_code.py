@@ -13,8 +13,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
-from cachedsum.errors import InputError
-from cachedsum.hashing import digest
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest
 
 MAX_SOURCE_BYTES = 5_000_000
 _OURS = ("cachedsum", "analysis")

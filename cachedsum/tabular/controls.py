@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cachedsum.choices import ALL
+from cachedsum.base.choices import ALL
+from cachedsum.base.errors import InputError
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.windows import Window
-from cachedsum.errors import InputError
 from cachedsum.tabular import ensemble
 from cachedsum.tabular.features import MOST_COLUMNS, Features
 

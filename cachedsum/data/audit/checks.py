@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.data.audit import by_name, features, repeats, together
 from cachedsum.data.audit.evidence import Evidence, Feature, by_presence, by_value
 from cachedsum.data.audit.finding import Finding

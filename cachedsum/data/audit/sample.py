@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cachedsum.choices import MIN_SUBJECTS
+from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.data import windows
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.splits import TRAIN

@@ -1,0 +1,1 @@
+"""What every other folder uses: storage, errors, hashing, progress and matrix products."""

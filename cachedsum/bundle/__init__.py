@@ -1,0 +1,1 @@
+"""An exported model: writing it, reading it, and applying it to patients."""

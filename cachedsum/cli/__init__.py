@@ -1,0 +1,5 @@
+"""Arguments in, text out."""
+
+from cachedsum.cli.app import main
+
+__all__ = ["main"]

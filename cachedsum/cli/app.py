@@ -1,0 +1,280 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import io
+import json
+import shlex
+import signal
+import sys
+import traceback
+from typing import Annotated, Any, Literal
+
+import typer
+
+import cachedsum
+from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, KindName, LeadingZeros, TimeUnit
+from cachedsum.base.errors import InputError, explain, without_patient_data
+
+app = typer.Typer(
+    help="Find out whether a cached summary of a patient's history is worth having. Try `cachedsum run demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can print local variables, which hold patient data
+)
+importers = typer.Typer(help="Write a MEDS root from another format.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(importers, name="import")
+
+SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep file, or a packaged sweep such as demo.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path or a URI.")]
+Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.  [default: runs/<name>]")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a key; VALUE is YAML.")]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster to join, such as `auto`.  [default: RAY_ADDRESS, else this machine]")
+]
+Bundle = Annotated[str, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
+Data = Annotated[str, typer.Option(metavar="MEDS", help="A MEDS root.")]
+Rows = Annotated[
+    str, typer.Option(metavar="PATH", help="Rows of subject_id and prediction_time; outcomes are optional.")
+]
+OutFile = Annotated[str, typer.Option(metavar="FILE", help="The Parquet file to write.")]
+Split = Annotated[str | None, typer.Option(help="Only the rows of train, tuning or held_out.")]
+SplitsTable = Annotated[str | None, typer.Option(metavar="TABLE", help="For --split.  [default: the data's own]")]
+Descriptions = Annotated[list[str] | None, typer.Option(metavar="PATH", help="For codes that the bundle lacks.")]
+SummarizerClass = Annotated[
+    str | None, typer.Option("--class", metavar="MODULE:CLASS", help="Lets the bundle run this summarizer class.")
+]
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="MEDS", help="A MEDS root.")],
+    labels: Annotated[
+        list[str], typer.Option(metavar="PATH", help="A task: labels, an ACES file or builtin:NAME. Repeatable.")
+    ],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The sweep file to write.")] = "sweep.yaml",
+    address: Address = None,
+) -> None:
+    """Write a commented sweep that fits this data and hardware."""
+    print(f"Wrote {cachedsum.init(data, labels, out, address=address)}. Next: cachedsum plan {shlex.quote(out)}")
+
+
+@app.command()
+def run(sweep: SweepArgument, out: Out = None, overrides: Set = None, address: Address = None) -> None:
+    """Prepare, encode, train and report. Run again, it does only what is missing."""
+    from cachedsum.cli import display
+    from cachedsum.commands.cache import analysis_package
+
+    result = cachedsum.run(sweep, out, overrides or (), address=address)
+    analysis = analysis_package()
+    display.show_results(analysis.load(result.folder), analysis, result.folder, result.report)
+    display.show_failures(result.status)
+    raise typer.Exit(0 if result.status.complete else 1)
+
+
+@app.command()
+def plan(
+    sweep: SweepArgument,
+    out: Out = None,
+    overrides: Set = None,
+    address: Address = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check a sweep and its data; show the cohort, the trials, what is cached and the estimated time."""
+    from cachedsum.cli import display
+
+    planned = cachedsum.plan(sweep, out, overrides or (), address=address)
+    if as_json:
+        print(json.dumps(planned, indent=1))
+    else:
+        display.show_plan(planned)
+
+
+@app.command()
+def encode(sweep: SweepArgument, out: Out = None, overrides: Set = None, address: Address = None) -> None:
+    """Only fill the cache with a sweep's summaries."""
+    from cachedsum.cli import display
+
+    records = cachedsum.encode(sweep, out, overrides or (), address=address)
+    rows = [[name, own["distinct_texts"], own["encoded"], own["bytes"]] for name, own in records.items()]
+    display.table(["Summarizer", "Texts or summaries", "Made now", "Bytes in the cache"], rows)
+
+
+@app.command()
+def status(run: RunArgument) -> None:
+    """Show a run's progress and failures."""
+    from cachedsum.cli import display
+
+    display.show_status(cachedsum.status(run))
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    out: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where to write.  [default: RUN/report]")] = None,
+    margin: Annotated[
+        float | None, typer.Option(help="The AUROC difference that counts as equivalent.  [default: 0.01]")
+    ] = None,
+) -> None:
+    """Write a run's report: significance tests, figures and tables."""
+    print(cachedsum.report(run, out, margin))
+
+
+@app.command()
+def cache(
+    folder: Annotated[str | None, typer.Argument(help="A sweep's `cache`.  [default: your cache folder]")] = None,
+    delete: Annotated[list[str] | None, typer.Option(metavar="ID", help="An entry to delete, or `all`.")] = None,
+) -> None:
+    """List what is cached, and delete it on request."""
+    from cachedsum.cli import display
+
+    entries, doomed = cachedsum.list_cache(folder), set(delete or ())
+    if unknown := doomed - {"all", *(entry.id for entry in entries)}:
+        raise InputError(f"The cache has no entry {min(unknown)}. Run without --delete to list the ids.")
+    for entry in entries:
+        if doomed & {"all", entry.id}:
+            entry.delete()
+    display.show_cache(cachedsum.list_cache(folder) if doomed else entries)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The bundle to write: a new folder.")],
+    trial: Annotated[str | None, typer.Option(metavar="ID", help="[default: the model that the report chose]")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the run has several.")] = None,
+    min_subjects: Annotated[
+        int, typer.Option(min=1, help="No rarer code or text may be in the bundle.")
+    ] = MIN_SUBJECTS,
+) -> None:
+    """Write a trial as a self-contained predictor."""
+    print(f"Wrote {cachedsum.export(run, destination, trial, task=task, min_subjects=min_subjects)}.")
+
+
+@app.command()
+def predict(
+    bundle: Bundle,
+    data: Data,
+    labels: Rows,
+    out: OutFile,
+    split: Split = None,
+    splits: SplitsTable = None,
+    descriptions: Descriptions = None,
+    summarizer_class: SummarizerClass = None,
+) -> None:
+    """Predict every label row with an exported model."""
+    count = cachedsum.predict(
+        bundle,
+        data,
+        labels,
+        out,
+        split=split,
+        splits=splits,
+        descriptions=descriptions or (),
+        summarizer_class=summarizer_class,
+    )
+    print(f"Wrote {count:,} predictions to {out}.")
+
+
+@app.command()
+def summarize(
+    bundle: Bundle,
+    data: Data,
+    labels: Rows,
+    out: OutFile,
+    split: Split = None,
+    splits: SplitsTable = None,
+    descriptions: Descriptions = None,
+    summarizer_class: SummarizerClass = None,
+) -> None:
+    """The offline step alone: write each label row's summary, for the bundle's predictor.py."""
+    count = cachedsum.summarize(
+        bundle,
+        data,
+        labels,
+        out,
+        split=split,
+        splits=splits,
+        descriptions=descriptions or (),
+        summarizer_class=summarizer_class,
+    )
+    print(f"Wrote {count:,} summaries to {out}.")
+
+
+def _column(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text)
+
+
+@importers.command()
+def csv(
+    events: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="Long tables, or folders of them.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The MEDS root to write.")],
+    labels: Annotated[list[str] | None, typer.Option(metavar="TABLE", help="A task's labels. Repeatable.")] = None,
+    descriptions: Annotated[str | None, typer.Option(metavar="TABLE", help="Has code and description.")] = None,
+    subject: Annotated[str, _column("The subject's id: a number or text.")] = "subject_id",
+    time: Annotated[str, _column("The event's time; empty for a static fact.")] = "time",
+    code: Annotated[str, _column("What happened or was measured.")] = "code",
+    value: Annotated[str | None, _column("A number or text.  [default: numeric_value or value, if there]")] = None,
+    text: Annotated[str | None, _column("Text beside the value.  [default: text_value, if there]")] = None,
+    label_subject: Annotated[str | None, _column("The id in the label tables.  [default: as --subject]")] = None,
+    label_time: Annotated[str, _column("When the prediction is made.")] = "prediction_time",
+    label: Annotated[str | None, _column("The outcome.  [default: label, or MEDS's value columns]")] = None,
+    kind: Annotated[KindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
+    time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
+    leading_zeros: Annotated[LeadingZeros | None, typer.Option(help="For ids such as 007 beside 7.")] = None,
+) -> None:
+    """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
+    columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
+    columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
+    spelling = {"date_order": date_order, "time_unit": time_unit, "decimal": decimal and ".,"[decimal == "comma"]}
+    summary = cachedsum.import_csv(
+        events,
+        destination,
+        labels or (),
+        descriptions=descriptions,
+        kind=kind,
+        leading_zeros=leading_zeros,
+        **columns,
+        **spelling,
+    )
+    print(f"Wrote {summary.events:,} events ({summary.subjects:,} subjects, {summary.codes:,} codes) to {destination}.")
+    for line in [*(f"labels/{task}: {about}." for task, about in summary.tasks.items()), *summary.notes]:
+        print(line)
+
+
+@importers.command()
+def physionet2012(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="Holds set-a, set-b or set-c and their outcomes.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The MEDS root to write.")],
+    download: Annotated[bool, typer.Option("--download", help="First fetch what SRC lacks from PhysioNet.")] = False,
+    url: Annotated[str | None, typer.Option(help="A mirror to download from.")] = None,
+) -> None:
+    """The PhysioNet/Computing in Cardiology Challenge 2012: ICU stays, labelled with death in hospital."""
+    summary = cachedsum.import_physionet2012(source, destination, download, url)
+    print(
+        f"Wrote {summary.stays:,} stays ({summary.deaths:,} deaths, {summary.events:,} events) "
+        f"from sets {', '.join(summary.sets)} to {destination}."
+    )
+    if summary.unnamed_rows:
+        print(f"Left out {summary.unnamed_rows:,} rows that name no parameter.")
+
+
+def main() -> None:
+    # `ray job stop` and schedulers send SIGTERM, which should end a run as tidily as Ctrl-C does.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # codes and names can hold any character, and a terminal may not
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="cachedsum")
+    except SystemExit as ending:
+        if ending.code != 128 + signal.SIGINT:
+            raise
+        sys.exit("Interrupted. Finished work is kept; run the same command to go on.")
+    except Exception as error:
+        if not (message := explain(error)) and not isinstance(error, OSError):
+            traceback.print_tb(error.__traceback__)
+            message = without_patient_data(error)
+        print(f"Error: {message or error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

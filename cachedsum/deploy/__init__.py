@@ -1,1 +1,0 @@
-"""Exporting a trial as a bundle, and predicting with one."""

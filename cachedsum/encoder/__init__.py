@@ -1,0 +1,1 @@
+"""Text in, vectors out: the language model."""

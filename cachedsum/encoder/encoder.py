@@ -1,0 +1,115 @@
+"""Passages in, vectors out: the mean of a language model's last hidden states."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from cachedsum.base.choices import Precision
+from cachedsum.base.errors import CachedsumError, explain
+from cachedsum.encoder.language_model import LanguageModel, cannot_load, load_tokenizer
+from cachedsum.encoder.modernbert import MIN_ROWS, PackedModernBert
+from cachedsum.encoder.tokenizing import Splitter
+
+_BATCH_TOKENS = {"cpu": 1_024, "cuda": 32_768}
+_UNSTATED_LIMIT = 512
+_PROBE_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_PROBE = [f"Heart rate {beats} and arterial blood pressure {200 - beats}" for beats in range(60, 82)]
+
+
+class Encoder:
+    def __init__(self, model: Any, tokenizer: Any, batch_tokens: int | None = None) -> None:
+        self.model = model.eval()
+        self._batch_tokens = batch_tokens or _BATCH_TOKENS[model.device.type]
+        stated = [tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None)]
+        positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+        if positions is not None and getattr(positions, "padding_idx", None) is not None:  # RoBERTa counts from there
+            stated.append(positions.num_embeddings - positions.padding_idx - 1)
+        limit = min((size for size in stated if size and size < 1e9), default=_UNSTATED_LIMIT)
+        self.splitter = Splitter(tokenizer, limit)
+        self._packed = PackedModernBert(model) if PackedModernBert.supports(model.config) else None
+        self.tokens_encoded = 0
+
+    @classmethod
+    def load(cls, source: LanguageModel, device: str, batch_tokens: int | None = None) -> "Encoder":
+        folder = source.folder()
+        try:
+            model, tokenizer = _load_weights(folder, source.precision), load_tokenizer(folder)
+        except Exception as error:
+            if explain(error):
+                raise
+            raise cannot_load(source.name, error) from None
+        encoder = cls(model.to(device), tokenizer, batch_tokens)
+        encoder.check_against_library()
+        return encoder
+
+    @torch.inference_mode()
+    def check_against_library(self) -> None:
+        """Guards against a checkpoint, a library release or a GPU kernel that the packed forward does not suit."""
+        if self._packed is None:
+            return
+        probe = self.splitter.split([_PROBE])[0][:1]
+        expected = self._library_sums(probe)
+        error = float((self._packed(probe) - expected).norm() / expected.norm())
+        if not error <= _PROBE_TOLERANCE[self.model.dtype]:
+            raise CachedsumError(
+                f"The fast encoder differs from the library's by {error:.1e} on a probe text, so nothing was encoded. "
+                "Try --set resources.precision=float32."
+            )
+
+    def encode(self, passages: Sequence[Sequence[str]]) -> np.ndarray:
+        """[passages, width] float32. A passage is a run of phrases."""
+        return self.encode_tokens(self.splitter.split(passages))
+
+    @torch.inference_mode()
+    def encode_tokens(self, passages: list[list[list[int]]]) -> np.ndarray:
+        """Each passage's pieces are pooled by their token counts."""
+        pieces = [piece for passage in passages for piece in passage]
+        lengths = np.array([len(piece) for piece in pieces])
+        order = np.argsort(-lengths, kind="stable")
+        forward = self._packed or self._library_sums
+        batches = [forward(batch) for batch in self._batches([pieces[index] for index in order])]
+        sums = torch.cat(batches).cpu().numpy()[np.argsort(order)]
+        self.tokens_encoded += int(lengths.sum())
+        firsts = np.cumsum([0] + [len(passage) for passage in passages[:-1]])
+        return (np.add.reduceat(sums, firsts) / np.add.reduceat(lengths, firsts)[:, None]).astype(np.float32)
+
+    def _batches(self, longest_first: list[list[int]]) -> Iterator[list[list[int]]]:
+        # Padding changes the rounding. On a CPU, where small batches cost little, only equal lengths go together.
+        equal_only = self._packed is None and self.model.device.type == "cpu"
+        batch: list[list[int]] = []
+        tokens = 0
+        for piece in longest_first:
+            cost = len(piece) if self._packed or not batch else len(batch[0])
+            if batch and (tokens + cost > self._batch_tokens or (equal_only and len(piece) != len(batch[0]))):
+                yield batch
+                batch, tokens, cost = [], 0, len(piece)
+            batch.append(piece)
+            tokens += cost
+        yield batch
+
+    def _library_sums(self, sequences: list[list[int]]) -> Tensor:
+        longest, device = len(sequences[0]), self.model.device
+        rows = sequences * -(-MIN_ROWS // (longest * len(sequences)))
+        padding = getattr(self.model.config, "pad_token_id", None) or 0
+        tokens = torch.tensor([row + [padding] * (longest - len(row)) for row in rows], device=device)
+        real = torch.arange(longest, device=device) < torch.tensor([[len(row)] for row in rows], device=device)
+        states = self.model(input_ids=tokens, attention_mask=real.long()).last_hidden_state
+        return states.float().masked_fill(~real[..., None], 0).sum(1)[: len(sequences)]
+
+
+def _load_weights(folder: Path, precision: Precision) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model, loading = transformers.AutoModel.from_pretrained(
+        folder, dtype=getattr(torch, precision), trust_remote_code=False, output_loading_info=True
+    )
+    # The library fills missing weights with random numbers. Only those that are never used may be missing.
+    missing = sorted(name for name in loading["missing_keys"] if not name.startswith(("pooler.", "decoder.")))
+    if missing:
+        raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
+    return model.get_encoder() if model.config.is_encoder_decoder else model

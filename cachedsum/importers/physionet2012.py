@@ -1,0 +1,245 @@
+"""Converting the PhysioNet/Computing in Cardiology Challenge 2012 records to MEDS."""
+
+import io
+import os
+import re
+import tarfile
+import urllib.request
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.client import HTTPException
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.base.errors import CachedsumError, InputError
+from cachedsum.base.storage import Location
+from cachedsum.data import tables, writer
+
+URL = "https://physionet.org/files/challenge-2012/1.0.0"
+TASK = "in_hospital_mortality"
+_ABOUT = {
+    "dataset_name": "PhysioNet/Computing in Cardiology Challenge 2012",
+    "dataset_version": "1.0.0",
+    "license": "Open Data Commons Attribution 1.0",
+    "description_uri": "https://physionet.org/content/challenge-2012/1.0.0/",
+}
+_SETS = "abc"
+_ARCHIVES = (".tar.gz", ".tgz", ".zip")
+_RECORD_NAME = re.compile(r"(?:.*/)?\d+\.txt")
+# The records have no dates, so every stay begins at this made-up time.
+_ADMISSION = int(np.datetime64("2000-01-01", "us").astype(np.int64))
+_MINUTE = 60_000_000
+_PREDICTION_TIME = _ADMISSION + 48 * 60 * _MINUTE
+_DESCRIPTORS = ("Age", "Gender", "Height", "ICUType", "Weight")
+_CATEGORIES = {
+    ("Gender", 0): "GENDER//F",
+    ("Gender", 1): "GENDER//M",
+    ("ICUType", 1): "ICU_TYPE//CCU",
+    ("ICUType", 2): "ICU_TYPE//CSRU",
+    ("ICUType", 3): "ICU_TYPE//MICU",
+    ("ICUType", 4): "ICU_TYPE//SICU",
+}
+_DESCRIPTIONS = {
+    "GENDER//F": "Gender recorded as female",
+    "GENDER//M": "Gender recorded as male",
+    "ICU_TYPE//CCU": "Admitted to the coronary care unit",
+    "ICU_TYPE//CSRU": "Admitted to the cardiac surgery recovery unit",
+    "ICU_TYPE//MICU": "Admitted to the medical intensive care unit",
+    "ICU_TYPE//SICU": "Admitted to the surgical intensive care unit",
+    "Age": "Age (years)",
+    "Height": "Body height (cm)",
+    "Weight": "Body weight (kg)",
+    "Albumin": "Albumin (g/dL)",
+    "ALP": "Alkaline phosphatase (IU/L)",
+    "ALT": "Alanine transaminase (IU/L)",
+    "AST": "Aspartate transaminase (IU/L)",
+    "Bilirubin": "Bilirubin (mg/dL)",
+    "BUN": "Blood urea nitrogen (mg/dL)",
+    "Cholesterol": "Cholesterol (mg/dL)",
+    "Creatinine": "Serum creatinine (mg/dL)",
+    "DiasABP": "Invasive diastolic arterial blood pressure (mmHg)",
+    "FiO2": "Fraction of inspired oxygen",
+    "GCS": "Glasgow Coma Scale score",
+    "Glucose": "Serum glucose (mg/dL)",
+    "HCO3": "Serum bicarbonate (mmol/L)",
+    "HCT": "Hematocrit (%)",
+    "HR": "Heart rate (bpm)",
+    "K": "Serum potassium (mEq/L)",
+    "Lactate": "Lactate (mmol/L)",
+    "MAP": "Invasive mean arterial blood pressure (mmHg)",
+    "MechVent": "Mechanical ventilation",
+    "Mg": "Serum magnesium (mmol/L)",
+    "Na": "Serum sodium (mEq/L)",
+    "NIDiasABP": "Non-invasive diastolic arterial blood pressure (mmHg)",
+    "NIMAP": "Non-invasive mean arterial blood pressure (mmHg)",
+    "NISysABP": "Non-invasive systolic arterial blood pressure (mmHg)",
+    "PaCO2": "Partial pressure of arterial carbon dioxide (mmHg)",
+    "PaO2": "Partial pressure of arterial oxygen (mmHg)",
+    "pH": "Arterial pH",
+    "Platelets": "Platelet count (cells/nL)",
+    "RespRate": "Respiratory rate (breaths/min)",
+    "SaO2": "Oxygen saturation of hemoglobin (%)",
+    "SysABP": "Invasive systolic arterial blood pressure (mmHg)",
+    "Temp": "Body temperature (degrees Celsius)",
+    "TroponinI": "Troponin I (ug/L)",
+    "TroponinT": "Troponin T (ug/L)",
+    "Urine": "Urine output (mL)",
+    "WBC": "White blood cell count (cells/nL)",
+}
+
+Event = tuple[int, str, float]
+
+
+@dataclass
+class ImportSummary:
+    sets: list[str]
+    stays: int = 0
+    events: int = 0
+    deaths: int = 0
+    unnamed_rows: int = 0
+    """Rows without a parameter name, which are left out."""
+
+
+def import_physionet2012(
+    source: str | os.PathLike[str], destination: str | os.PathLike[str], download: bool = False, url: str | None = None
+) -> ImportSummary:
+    """Write a MEDS root from whichever of the sets a, b and c are in `source`, as archives or folders.
+
+    With `download`, the sets and outcome files that `source` lacks are first fetched into it from PhysioNet or `url`.
+    """
+    if download:
+        _download(Location.parse(source), (url or URL).rstrip("/"))
+    return _convert(Location.parse(source), Location.parse(destination))
+
+
+def _download(folder: Location, url: str) -> None:
+    for name in _SETS:
+        wanted = [f"Outcomes-{name}.txt"] + ([] if _find_set(folder, name) else [f"set-{name}.tar.gz"])
+        for file in (folder / file_name for file_name in wanted):
+            if file.is_file():
+                continue
+            try:
+                with urllib.request.urlopen(f"{url}/{file.name}", timeout=60) as response:
+                    content = response.read()
+            except (OSError, HTTPException) as error:
+                raise CachedsumError(
+                    f"Could not download {url}/{file.name} ({error}). Try again, or put the file in {folder} yourself."
+                ) from None
+            file.write_bytes(content)
+
+
+def _convert(source: Location, destination: Location) -> ImportSummary:
+    sets = {name: found for name in _SETS if (found := _find_set(source, name))}
+    if not sets:
+        raise InputError(f"{source} holds none of set-a, set-b and set-c, as archives or folders. Add --download.")
+    own_files = {f"data/set-{name}.parquet" for name in sets}
+    own_files |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
+    present = (
+        {destination.name} if destination.is_file() else {file.relative_to(destination) for file in destination.files()}
+    )
+    if present and not (present <= own_files and writer.written_dataset(destination) == _ABOUT["dataset_name"]):
+        raise InputError(f"{destination} holds other files. Choose a new or empty folder.")
+
+    summary = ImportSummary(list(sets))
+    died: dict[int, bool] = {}
+    shards = {}
+    for name, location in sets.items():
+        outcomes_file = source / f"Outcomes-{name}.txt"
+        outcomes, stays = _read_outcomes(outcomes_file), {}
+        for number, content in enumerate(_records(location), 1):
+            # A record's file name is its subject id, so messages count files instead.
+            place = f"{location}, record file {number:,}"
+            record_id, events = _parse_record(content, place, summary)
+            if record_id not in outcomes:
+                raise InputError(f"{place} has no row in {outcomes_file}. Download both again.")
+            if record_id in died:
+                raise InputError(f"{place} repeats an earlier file's RecordID. Remove the copy.")
+            died[record_id], stays[record_id] = outcomes[record_id], events
+        if not stays:
+            raise InputError(f"{location} holds no record files. Download it again.")
+        shards[name] = _columns(stays)
+
+    for folder in ("data", "labels"):
+        (destination / folder).keep_from_uploads()
+    for name, columns in shards.items():
+        writer.write_events(destination / f"data/set-{name}.parquet", *columns)
+        summary.events += len(columns[0])
+    subjects = np.array(sorted(died))
+    labels = np.array([died[subject] for subject in subjects.tolist()])
+    writer.write_labels(destination, TASK, subjects, np.full(len(subjects), _PREDICTION_TIME), labels)
+    writer.write_metadata(destination, _DESCRIPTIONS, _ABOUT)
+    summary.stays, summary.deaths = len(subjects), int(labels.sum())
+    return summary
+
+
+def _find_set(folder: Location, name: str) -> Location | None:
+    return next((found for ending in (*_ARCHIVES, "") if (found := folder / f"set-{name}{ending}").exists()), None)
+
+
+def _records(location: Location) -> Iterator[bytes]:
+    if not location.is_file():
+        yield from (file.read_bytes() for file in location.files(".txt") if _RECORD_NAME.fullmatch(file.name))
+        return
+    try:
+        with location.open() as file:
+            content = io.BytesIO(file.read())
+        if location.name.endswith(".zip"):
+            with zipfile.ZipFile(content) as zipped:
+                yield from (zipped.read(name) for name in zipped.namelist() if _RECORD_NAME.fullmatch(name))
+            return
+        with tarfile.open(fileobj=content) as tar:
+            for member in tar:
+                if member.isfile() and _RECORD_NAME.fullmatch(member.name) and (record := tar.extractfile(member)):
+                    yield record.read()
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError) as error:
+        raise InputError(f"{location} is not a whole archive ({error}). Download it again.") from None
+
+
+def _read_outcomes(file: Location) -> dict[int, bool]:
+    if not file.is_file():
+        raise InputError(f"{file} is missing. Put it beside its set, or add --download.")
+    table = tables.read_table(file, ["recordid", "in-hospital_death"])
+    tables.refuse_nulls(file, table, "recordid")
+    death = table["in-hospital_death"].fill_null("").to_numpy()
+    tables.refuse_rows(file, table, ~np.isin(death, ["0", "1"]), "In-hospital_death is neither 0 nor 1. Correct it.")
+    return dict(zip(tables.cast_column(file, table, "recordid", pa.int64()).to_pylist(), death == "1", strict=True))
+
+
+def _parse_record(content: bytes, place: str, summary: ImportSummary) -> tuple[int, list[Event]]:
+    record_id = None
+    static: dict[str, Event | None] = {}
+    timed: list[Event] = []
+    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
+        if not line.strip() or line.startswith("Time,"):
+            continue
+        try:
+            clock, parameter, text = line.split(",")
+            hours, minutes = clock.split(":")
+            minute, value = int(hours) * 60 + int(minutes), float(text)
+            if parameter == "RecordID":
+                record_id = int(text)
+                continue
+        except ValueError:
+            raise InputError(f"{place}, line {number}: expected HH:MM,Parameter,Value. Download it again.") from None
+        if not parameter:
+            summary.unnamed_rows += 1
+        elif minute == 0 and parameter in _DESCRIPTORS and parameter not in static:
+            # Weight is also a time series, so only its first row is the descriptor.
+            category = _CATEGORIES.get((parameter, int(value))) if value.is_integer() else None
+            event = (tables.STATIC, category, np.nan) if category else (tables.STATIC, parameter, value)
+            static[parameter] = None if value == -1 else event
+        elif value != -1:
+            timed.append((_ADMISSION + minute * _MINUTE, parameter, value))
+    if record_id is None:
+        raise InputError(f"{place} has no RecordID row. Download it again.")
+    return record_id, [*filter(None, static.values()), *sorted(timed, key=lambda event: event[0])]
+
+
+def _columns(stays: dict[int, list[Event]]) -> tuple[np.ndarray, np.ndarray, pa.Array, np.ndarray]:
+    ids = sorted(stays)
+    events = [event for stay in ids for event in stays[stay]]
+    time, code, value = ([event[column] for event in events] for column in range(3))
+    subject = np.repeat(ids, [len(stays[stay]) for stay in ids])
+    return subject, np.array(time, np.int64), pa.array(code, pa.string()), np.array(value)
