@@ -50,17 +50,21 @@ def write_sweep(home, shards, **changes):
     small_sweep(home, **changes)
     events = pq.read_table(home / "meds/data/0.parquet")
     for shard in range(shards):
-        own = events["subject_id"].to_numpy() % shards == shard
-        pq.write_table(events.filter(own), home / f"meds/data/{shard}.parquet")
+        in_shard = events["subject_id"].to_numpy() % shards == shard
+        pq.write_table(events.filter(in_shard), home / f"meds/data/{shard}.parquet")
     upload(home, f"{BUCKET}/faults")
     return f"{BUCKET}/faults/sweep.yaml"
 
 
-def workers_on(stage):
+def workers_on(cluster, stage):
+    """Only this cluster's, since the tests may have another one up."""
     found = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            found += [process] * " ".join(process.cmdline()).startswith(STAGES[stage][1])
+    for node in cluster.worker_nodes:
+        [raylet] = node.all_processes["raylet"]
+        for process in psutil.Process(raylet.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if " ".join(process.cmdline()).startswith(STAGES[stage][1]):
+                    found.append(process)
     return found
 
 
@@ -102,7 +106,7 @@ class Round:
                 return False
             time.sleep(0.05)
         time.sleep(chance.uniform(0, 0.1 if stage == "prepare" else 0.7))
-        while victim == "worker" and self.is_in(stage) and not (workers := workers_on(stage)):
+        while victim == "worker" and self.is_in(stage) and not (workers := workers_on(self.cluster, stage)):
             time.sleep(0.01)
         if not self.is_in(stage):
             return False

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from sklearn import metrics
 
 import analysis
 import cachedsum
@@ -72,6 +71,8 @@ def test_an_added_task_encodes_only_its_new_windows(encoded):
 
 
 def test_the_manuals_tasks_run_through_to_a_report(home, mimic, result):
+    from sklearn import metrics
+
     run = analysis.load(result.folder)
     assert result.status.complete and len(run.results) == 10
     assert [run.measure(task).name for task in run.tasks] == ["AUROC"] * 3 + ["macro AUROC", "MAE"]
@@ -85,12 +86,12 @@ def test_the_manuals_tasks_run_through_to_a_report(home, mimic, result):
     assert one_class.stopped_on.tolist() == ["loss", "loss", "auroc", "auroc"]
 
     trial = run.select(task="days_left").iloc[0]
-    own = run.predictions(trial.trial_id)
-    pair = own.float_value, own.predicted_float_value
+    days = run.predictions(trial.trial_id)
+    pair = days.float_value, days.predicted_float_value
     assert (trial.mae, trial.r2) == pytest.approx((metrics.mean_absolute_error(*pair), metrics.r2_score(*pair)))
     assert trial.stopped_on == "mae" and run.history(trial.trial_id).tuning_mae.min() == trial.tuning_mae
-    own = run.predictions(run.select(task="destination").trial_id.iloc[0])
-    assert np.stack(own.predicted_probabilities).sum(axis=1) == pytest.approx(1)
+    destinations = run.predictions(run.select(task="destination").trial_id.iloc[0])
+    assert np.stack(destinations.predicted_probabilities).sum(axis=1) == pytest.approx(1)
     page = (home / "run/report/index.html").read_text()
     assert "Leakage audit" in page and "Delayed by 7d" in page and "RMSE" in page
 
@@ -145,7 +146,7 @@ def test_the_hospital_tasks_on_known_stays_in_meds_0_3(tmp_path):
         2: [(0, admitted), (5 * day, "HOSPITAL_DISCHARGE//HOME"), (300 * day, "MEDS_DEATH")],
         3: [(0, admitted), (2 * day, "HOSPITAL_DISCHARGE//HOME"), (368 * day, "MEDS_DEATH")],
     }
-    events = [(subject, at(minute), code, None) for subject, own in stays.items() for minute, code in own]
+    events = [(subject, at(minute), code, None) for subject, stay in stays.items() for minute, code in stay]
     version_0_3(root := write_meds(tmp_path / "meds", events, random_records(0)[1]))
 
     def outcomes(name, predicates=None):

@@ -27,8 +27,14 @@ ON_DECLARED_GPUS = ["--set", "resources={device: cpu, gpu_per_trial: 0.5}"]
 
 
 @pytest.fixture(scope="module")
-def head(finished):
-    with s3_server(), ray_cluster(job_server=True) as cluster:
+def s3():
+    with s3_server():
+        yield
+
+
+@pytest.fixture(scope="module")
+def head(finished, s3):
+    with ray_cluster(job_server=True) as cluster:
         upload(finished["home"] / "meds", f"{BUCKET}/small/meds")
         Location.parse(SWEEP).write_bytes(finished["sweep"].read_bytes())
         yield cluster
@@ -99,11 +105,12 @@ def test_both_stages_ask_for_gpu_workers_and_trials_share_them(finished, cluster
                 remove_workers(cluster)
             demands = get_cluster_status(cluster.address).resource_demands
             waiting = demands.placement_group_demand + demands.ray_task_actor_demand
-            gpus = {own.bundle["GPU"] for demand in waiting for own in demand.bundles_by_count if "GPU" in own.bundle}
+            bundles = [request.bundle for demand in waiting for request in demand.bundles_by_count]
+            gpus = {bundle["GPU"] for bundle in bundles if "GPU" in bundle}
             if gpus and not cluster.worker_nodes:
                 asked.append(gpus)
                 cluster.add_node(num_cpus=2, num_gpus=1)
-            most_trials = max(most_trials, len(faults.workers_on("train")))
+            most_trials = max(most_trials, len(faults.workers_on(cluster, "train")))
             time.sleep(0.3)
     assert driver.returncode == 0 and "growing to at most 4 CPUs and 2 GPUs" in log.read_text(), log.read_text()
     assert asked == [{0.01}, {1}, {0.5}] and most_trials >= 2
@@ -121,7 +128,7 @@ def test_a_hung_trial_stops_the_run(cluster):
     command = [CACHEDSUM, *run_command("hung", "--set", "summarizers={}", "--set", "resources.stall_minutes=0.4")]
     with subprocess.Popen([*command, "--set", f"grid.seed={list(range(30))}"], stderr=subprocess.PIPE) as driver:
         wait_for(lambda: Location.parse(f"{BUCKET}/hung/trials").files("result.json"))
-        [worker] = faults.workers_on("train")
+        [worker] = faults.workers_on(cluster, "train")
         worker.suspend()
         try:
             log = driver.communicate(timeout=300)[1].decode()
@@ -136,8 +143,8 @@ def test_what_workers_lack_is_reported_at_the_start(finished, cluster):
     process = cachedsum_cli(*run_command("no-driver"))
     assert process.returncode == 2 and "PyTorch cannot use it" in process.stderr
 
-    own_folder = f"/proc/self/cwd/{finished['home'].name}/meds"  # is elsewhere for every other process
-    options = "--set", "resources.device=cpu", "--set", f"data={own_folder}"
+    drivers_folder = f"/proc/self/cwd/{finished['home'].name}/meds"  # is elsewhere for every other process
+    options = "--set", "resources.device=cpu", "--set", f"data={drivers_folder}"
     process = cachedsum_cli(*run_command("unseen", *options), cwd=finished["home"].parent)
     assert process.returncode == 2 and "cannot be seen from the node" in process.stderr
     assert "Preparing" not in process.stderr
@@ -160,7 +167,8 @@ def test_two_sweeps_fill_one_cache_at_once(finished, cluster):
     assert predictions(f"{BUCKET}/twin0") | predictions(f"{BUCKET}/twin1") == predictions(finished["run"])
 
 
-def test_a_file_on_s3_is_read_whole_while_it_is_replaced(head):
+@pytest.mark.slow
+def test_a_file_on_s3_is_read_whole_while_it_is_replaced(s3):
     file = Location.parse(f"{BUCKET}/live/run.json")
     file.write_json("")
     with ThreadPoolExecutor(1) as pool:
@@ -169,6 +177,7 @@ def test_a_file_on_s3_is_read_whole_while_it_is_replaced(head):
             assert set(file.read_json() + json.loads(Folder.at(str(file.parent)).read(file.name))) <= {"x"}
 
 
+@pytest.mark.slow
 def test_expired_credentials_are_named():
     class Refusing(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):

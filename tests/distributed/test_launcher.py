@@ -7,12 +7,10 @@ import sys
 from importlib.metadata import requires
 from pathlib import Path
 
-import boto3
 import botocore.session
 import pytest
 import yaml
 from botocore.validate import ParamValidator
-from moto import mock_aws
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cachedsum.config.sweep import Resources
@@ -73,8 +71,12 @@ def test_versions_are_pinned():
     assert f"-r {pins}" in config["worker_setup_commands"][-1]
 
 
-def test_the_template_is_clean_and_grants_little():
+@pytest.mark.slow
+def test_the_template_is_clean():
     assert subprocess.run([Path(sys.executable).with_name("cfn-lint"), TEMPLATE]).returncode == 0
+
+
+def test_the_template_grants_little():
     allowed = re.compile(ACCOUNT["Parameters"]["AdminCidr"]["AllowedPattern"])
     assert allowed.match("203.0.113.7/32") and not any(map(allowed.match, ["0.0.0.0/0", "0.0.0.0/1", "::/0"]))
     [bucket] = resources("S3::Bucket")
@@ -90,9 +92,18 @@ def test_the_template_is_clean_and_grants_little():
             assert "Condition" in statement or statement["Action"] == "ec2:Describe*"
 
 
+@pytest.fixture
+def mock_of_aws():
+    from moto import mock_aws
+
+    with mock_aws():
+        yield
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Tried to parse")
-@mock_aws
-def test_rays_launcher_starts_nodes_in_the_stack_on_a_mock_of_aws(tmp_path, monkeypatch):
+def test_rays_launcher_starts_nodes_in_the_stack_on_a_mock_of_aws(mock_of_aws, tmp_path, monkeypatch):
+    import boto3
     from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
     monkeypatch.setenv("HOME", str(tmp_path))  # for the SSH key that Ray makes
@@ -117,7 +128,8 @@ def test_rays_launcher_starts_nodes_in_the_stack_on_a_mock_of_aws(tmp_path, monk
     for kind in config["available_node_types"].values():
         [instance] = provider.create_node(kind["node_config"], {}, 1).values()
         [group] = ec2.describe_security_groups(GroupIds=kind["node_config"]["SecurityGroupIds"])["SecurityGroups"]
-        assert [own["CidrIp"] for rule in group["IpPermissions"] for own in rule["IpRanges"]] == ["203.0.113.7/32"]
+        ranges = [ip_range["CidrIp"] for rule in group["IpPermissions"] for ip_range in rule["IpRanges"]]
+        assert ranges == ["203.0.113.7/32"]
         assert (instance.image_id, instance.vpc_id) == (image, group["VpcId"])
     assert not [role for role in boto3.client("iam").list_roles()["Roles"] if "ray" in role["RoleName"]]
 
