@@ -1,4 +1,4 @@
-"""A Ray cluster of several nodes and an S3 server, all on this machine's loopback."""
+"""Ray clusters and an S3 server, all on this machine's loopback."""
 
 import os
 import socket
@@ -58,23 +58,61 @@ def upload(folder, uri):
 
 
 @contextmanager
-def ray_cluster(job_server=False):
-    """A head without CPUs, as `cluster.yaml` has it. Child processes join it through RAY_ADDRESS."""
+def _loopback_and_token():
+    variables = session.PRIVATE_RAY_ENVIRONMENT | {"RAY_AUTH_TOKEN": session._process_token}
+    with session.environment(variables), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+@contextmanager
+def pointing_at(cluster):
+    """Sweeps in this process and in its children join the cluster, and start no private Ray."""
+    with _loopback_and_token(), session.environment({"RAY_ADDRESS": cluster.address}):
+        yield
+
+
+@contextmanager
+def _node_environment(home):
+    """What starting or stopping a node needs."""
+    variables = {
+        "HOME": home,
+        "HF_HOME": HF_HOME,
+        "RAY_TMPDIR": home,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    with _loopback_and_token(), session.environment(variables):
+        yield
+
+
+@contextmanager
+def _head(**options):
+    """A cluster and its home folder. The environment is changed only while it starts and while it stops."""
     with tempfile.TemporaryDirectory(prefix="cs-", dir="/tmp", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks cloud metadata addresses
-        variables = session.PRIVATE_RAY_ENVIRONMENT | {
-            "RAY_AUTH_TOKEN": session._process_token,
-            "HOME": home,
-            "HF_HOME": HF_HOME,
-            "RAY_TMPDIR": home,
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        }
-        with session.environment(variables), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-            dashboard = {"dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
-            dashboard["dashboard_agent_listen_port"] = free_port()  # the default may be another Ray's
-            cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": job_server, **dashboard})
-            try:
-                with session.environment({"RAY_ADDRESS": cluster.address}):
-                    yield cluster
-            finally:
+        dashboard = {"dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
+        dashboard["dashboard_agent_listen_port"] = free_port()  # the default may be another Ray's
+        with _node_environment(home):
+            cluster = Cluster(True, head_node_args=options | dashboard)
+        try:
+            yield cluster, home
+        finally:
+            with _node_environment(home):
                 cluster.shutdown()
+
+
+@contextmanager
+def one_node_cluster():
+    """Like a private Ray on 2 cores. Sweeps join it only within `pointing_at`."""
+    with _head(num_cpus=2, include_dashboard=False, object_store_memory=1 << 30) as (cluster, _):
+        yield cluster
+
+
+@contextmanager
+def ray_cluster(job_server=False):
+    """A head without CPUs, as `cluster.yaml` has it. Child processes join it through RAY_ADDRESS."""
+    with (
+        _head(num_cpus=0, include_dashboard=job_server) as (cluster, home),
+        _node_environment(home),
+        pointing_at(cluster),
+    ):
+        yield cluster

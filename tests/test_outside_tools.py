@@ -79,7 +79,7 @@ def test_meds_evaluation_agrees(finished, tmp_path):
     assert {name: theirs[name] for name in ours} == pytest.approx(ours, abs=1e-6)
 
 
-def test_the_model_folder_runs_under_meds_dev(finished, tmp_path):
+def test_the_model_folder_runs_under_meds_dev(finished, shared_ray, tmp_path):
     if not (program := os.environ.get("MEDS_DEV_MODEL") or shutil.which("meds-dev-model")):
         pytest.skip("needs meds-dev-model on the PATH, or in MEDS_DEV_MODEL")
     programs, meds = Path(program).parent, finished["home"] / "meds"

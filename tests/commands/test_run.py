@@ -1,4 +1,4 @@
-"""Whole sweeps on real Ray, with a real language model."""
+"""Whole sweeps on real Ray, with a real language model. A run without `shared_ray` starts a private Ray."""
 
 import json
 import os
@@ -15,21 +15,32 @@ import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from huggingface_hub.constants import HF_HOME
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 import analysis
 import cachedsum
 from tests.helpers import CACHEDSUM, SMALL_BERT, cachedsum_cli, examples, predictions, small_sweep
 
 
+def copy_of(finished, home):
+    """The sweep with its cache and run. It reads the data in its first place, as moved data is prepared again."""
+    shutil.copytree(finished["home"], home)
+    sweep = yaml.safe_load(finished["sweep"].read_text())
+    sweep["data"] = str(finished["home"] / sweep["data"])
+    sweep["tasks"] = {name: str(finished["home"] / labels) for name, labels in sweep["tasks"].items()}
+    (home / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    return home
+
+
 @pytest.fixture
 def home(finished, tmp_path):
-    """A copy of the finished sweep's folder, with its data, cache and run."""
-    return shutil.copytree(finished["home"], tmp_path / "moved")
+    return copy_of(finished, tmp_path / "copy")
 
 
 def test_the_run_folder_holds_what_the_docs_say(finished):
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
     run = analysis.load(finished["run"])
     assert run.results.arm.value_counts().to_dict() == {"cached": 8, "baseline": 2, "oracle": 2}
     assert run.select(arm="baseline")[["summarizer", "S", "integration", "source"]].isna().all(axis=None)
@@ -84,12 +95,14 @@ def test_actors_are_reused(finished):
 
 
 def test_a_finished_sweep_runs_again_without_ray_or_torch(finished):
+    """Not on a copy, whose report would be drawn again."""
     script = "import sys, cachedsum; cachedsum.run('sweep.yaml', 'run')\n"
     script += "print({'ray', 'torch', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=finished["home"], text=True) == "set()\n"
 
 
-def test_a_wider_grid_runs_only_the_new_trials_and_repairs_the_cache(home):
+def test_a_wider_grid_runs_only_the_new_trials_and_repairs_the_cache(finished, tmp_path):
+    home = shutil.copytree(finished["home"], tmp_path / "moved")  # nor does moving the data make a trial new
     before = {file: file.stat().st_mtime_ns for file in home.glob("run/predictions/*")}
     lost = min(before)
     expected = pd.read_parquet(lost)
@@ -107,7 +120,7 @@ def test_a_wider_grid_runs_only_the_new_trials_and_repairs_the_cache(home):
         pd.testing.assert_frame_equal(analysis.comparisons(source), analysis.comparisons(home / "run"))
 
 
-def test_predictions_depend_neither_on_the_grid_nor_on_earlier_trials(finished, tmp_path):
+def test_predictions_depend_neither_on_the_grid_nor_on_earlier_trials(finished, shared_ray, tmp_path):
     sweep = small_sweep(tmp_path, grid={"N": [3, 4], "S": [24], "integration": "token", "seed": [1]}, oracle=None)
     cachedsum.run(sweep, tmp_path / "run", quiet=True)
     alone, among_others = predictions(tmp_path / "run"), predictions(finished["run"])
@@ -115,37 +128,47 @@ def test_predictions_depend_neither_on_the_grid_nor_on_earlier_trials(finished, 
     assert len(common) == 2 and all(alone[trial] == among_others[trial] for trial in common)
 
 
-def test_a_failed_trial_does_not_stop_the_others(home):
+@pytest.fixture(scope="module")
+def with_failures(finished, tmp_path_factory):
+    """Three trials that need no summary are run again: one cannot write, one meets an unexpected error, one is sound.
+
+    The Ray is private, so that its workers load `sitecustomize.py`.
+    """
+    home = copy_of(finished, tmp_path_factory.mktemp("failures") / "copy")
     results = pd.read_parquet(home / "run/results.parquet")
-    blocked, free = results.trial_id[:2]
-    for trial in (blocked, free):
+    blocked, unexpected = results[results.arm == "baseline"].trial_id
+    sound = results[results.arm == "oracle"].trial_id.iloc[0]
+    for trial in (blocked, unexpected, sound):
         shutil.rmtree(home / f"run/trials/{trial}")
+    shutil.rmtree(home / "cache/summaries-v1")
     (home / f"run/trials/{blocked}/weights.safetensors").mkdir(parents=True)
-    shutil.rmtree(home / "cache/summaries-v1")  # which these two baselines do not need
-
-    process = cachedsum_cli("run", "sweep.yaml", "--out", "run", cwd=home)
-    assert process.returncode == 1 and f"1 failed, such as {blocked}" in process.stdout
-    assert "Encoding" not in process.stderr
-    assert pd.read_parquet(home / "run/results.parquet").status.tolist() == ["failed"] + ["done"] * 11
-    status = cachedsum_cli("status", home / "run").stdout
-    assert "11 of 12 trials done" in status and "Is a directory" in status
-    assert "1 failed" in (home / "run/report/index.html").read_text()
-
-
-def test_an_unexpected_errors_message_is_stored_and_shown_nowhere(home):
     (home / "sitecustomize.py").write_text(
         "import os\n"
         "def replace(source, target, replace=os.replace):\n"
-        "    str(target).endswith('.safetensors') and {}['Jane ' + 'Roe'.upper()]\n"
+        f"    str(target).endswith('{unexpected}/weights.safetensors') and {{}}['Jane ' + 'Roe'.upper()]\n"
         "    replace(source, target)\n"
         "os.replace = replace\n"
     )
-    shutil.rmtree(home / "run/trials" / pd.read_parquet(home / "run/results.parquet").trial_id[0])
     process = cachedsum_cli("run", "sweep.yaml", "--out", "run", cwd=home, env={"PYTHONPATH": str(home)})
+    return {"run": home / "run", "process": process, "blocked": blocked, "unexpected": unexpected}
+
+
+def test_a_failed_trial_does_not_stop_the_others(with_failures):
+    run, process = with_failures["run"], with_failures["process"]
+    assert process.returncode == 1 and f"1 failed, such as {with_failures['blocked']}" in process.stdout
+    assert "Encoding" not in process.stderr
+    assert pd.read_parquet(run / "results.parquet").status.tolist() == ["failed"] * 2 + ["done"] * 10
+    status = cachedsum_cli("status", run).stdout
+    assert "10 of 12 trials done" in status and "Is a directory" in status
+    assert "2 failed" in (run / "report/index.html").read_text()
+
+
+def test_an_unexpected_errors_message_is_stored_and_shown_nowhere(with_failures):
+    run, process = with_failures["run"], with_failures["process"]
     assert process.returncode == 1 and "KeyError at sitecustomize.py, line 3" in process.stdout
-    assert "ROE" not in process.stdout + process.stderr + str(cachedsum.status(home / "run").failures)
-    assert list(home.glob("run/tune/*/*/error.txt"))
-    assert not [file for file in home.glob("run/**/*") if file.is_file() and b"Jane ROE" in file.read_bytes()]
+    assert "ROE" not in process.stdout + process.stderr + str(cachedsum.status(run).failures)
+    assert list(run.glob(f"tune/*/*_{with_failures['unexpected'][:6]}/error.txt"))
+    assert not [file for file in run.glob("**/*") if file.is_file() and b"Jane ROE" in file.read_bytes()]
 
 
 def test_a_disk_that_is_full_for_the_workers_stops_the_run(home):
@@ -165,7 +188,7 @@ def test_a_disk_that_is_full_for_the_workers_stops_the_run(home):
     assert len(list(home.glob("run/trials/*"))) < 20 and not list(home.glob("run/**/.writing-*"))
 
 
-def test_plan_and_encode_share_the_cache_across_sweeps(home):
+def test_plan_and_encode_share_the_cache_across_sweeps(home, shared_ray):
     text = ["--set", f"summarizers.text={{kind: text, model: {SMALL_BERT}}}", "--set", "grid.S=3"]
     encoded = cachedsum.encode(home / "sweep.yaml", overrides=text[1::2], quiet=True)
     assert encoded["pooled"]["encoded"] < encoded["pooled"]["distinct_texts"]
@@ -182,6 +205,7 @@ def test_plan_and_encode_share_the_cache_across_sweeps(home):
     assert "granite" in listing and SMALL_BERT not in listing
 
 
+@pytest.mark.slow
 def test_workers_of_a_private_ray_see_the_users_home():
     import ray
 
@@ -201,7 +225,7 @@ def test_private_ray_stays_on_loopback_and_is_gone_after_ctrl_c(home):
         addresses = set()
         for process in family:
             try:
-                ends = [end for own in process.net_connections() for end in (own.laddr, own.raddr) if end]
+                ends = [end for link in process.net_connections() for end in (link.laddr, link.raddr) if end]
                 addresses |= {end.ip.removeprefix("::ffff:") for end in ends}
             except psutil.NoSuchProcess:
                 continue
@@ -211,7 +235,8 @@ def test_private_ray_stays_on_loopback_and_is_gone_after_ctrl_c(home):
     assert addresses == {"127.0.0.1"}
     assert second.returncode == 2 and "in use by another run" in second.stderr
     assert driver.returncode == 1 and "Interrupted" in errors and "Traceback" not in errors
-    assert not [own for own in psutil.wait_procs(family, timeout=10)[1] if own.status() != psutil.STATUS_ZOMBIE]
+    _, survivors = psutil.wait_procs(family, timeout=10)
+    assert not [process for process in survivors if process.status() != psutil.STATUS_ZOMBIE]
     status = pd.read_parquet(home / "run/results.parquet").status
     assert set(status) == {"done", "pending"} and np.sum(status == "done") >= 14
 
@@ -227,12 +252,13 @@ def test_private_ray_stays_on_loopback_and_is_gone_after_ctrl_c(home):
         (["--out", "meds"], "not a run folder, and not empty"),
     ],
 )
-def test_bad_input_gives_status_2_and_one_message(finished, arguments, message):
-    process = cachedsum_cli("run", "sweep.yaml", "--out", "run", *arguments, cwd=finished["home"])
+def test_bad_input_gives_status_2_and_one_message(home, shared_ray, arguments, message):
+    process = cachedsum_cli("run", "sweep.yaml", "--out", "run", *arguments, cwd=home)
     assert process.returncode == 2 and message in process.stderr and len(process.stderr.splitlines()) == 1
-    assert not (finished["home"] / "new").exists()
+    assert not (home / "new").exists()
 
 
+@pytest.mark.slow
 def test_the_readmes_demo_finds_what_was_planted(tmp_path):
     [command] = re.findall(r"&& cachedsum (.*)", examples("README.md", "sh")[0])
     process = cachedsum_cli(*command.split(), cwd=tmp_path, env={"XDG_CACHE_HOME": str(tmp_path), "HF_HOME": HF_HOME})

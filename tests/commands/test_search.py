@@ -1,10 +1,10 @@
 """A search on real Ray, Optuna and ASHA: killed halfway, resumed, and extended."""
 
 import json
+import shutil
 import subprocess
 
 import pandas as pd
-import psutil
 import pytest
 
 import analysis
@@ -18,17 +18,14 @@ GRID = {"N": [4, 8, 64], "S": [2, 24], "integration": ["film", "token"], "seed":
 
 
 @pytest.fixture(scope="module")
-def searched(tmp_path_factory):
+def searched(tmp_path_factory, one_ray):
     home = tmp_path_factory.mktemp("search")
     sweep = small_sweep(
         home, summarizers={"stats": {"kind": "stats"}}, grid=GRID, search=SEARCH | {"trials": 9}, oracle=None
     )
     with subprocess.Popen([CACHEDSUM, "run", sweep, "--out", "run"], cwd=home) as driver:
         wait_for(lambda: len(list(home.glob("run/trials/*/search.json"))) >= 4)
-        family = psutil.Process(driver.pid).children(recursive=True)
         driver.kill()
-    for process in psutil.wait_procs(family, timeout=5)[1]:
-        process.kill()
     before = {file: file.read_text() for file in home.glob("run/trials/*/search.json")}
     assert len(before) < 9 and not cachedsum.status(home / "run").complete
     result = cachedsum.run(sweep, home / "run", {"search.trials": 10}, quiet=True)
@@ -50,8 +47,8 @@ def test_only_the_retrained_winners_see_held_out(searched):
     trials, finalists = run.select(None, stage="search"), run.select()
     assert trials[["auroc", "auprc", "loss"]].isna().all(axis=None)
     assert {file.stem for file in searched["home"].glob("run/predictions/*")} == set(finalists.trial_id)
-    for arm, own in trials[trials.status == "done"].groupby("arm"):
-        best, axes = own.loc[own.tuning_auroc.idxmax()], ["N", "learning_rate", "width"]
+    for arm, done in trials[trials.status == "done"].groupby("arm"):
+        best, axes = done.loc[done.tuning_auroc.idxmax()], ["N", "learning_rate", "width"]
         winner = run.select(arm=arm, stage="winner")
         assert winner[axes].drop_duplicates().iloc[0].tolist() == best[axes].tolist() and winner.seed.tolist() == [0, 1]
     with pytest.raises(analysis.AnalysisError, match="No finished trials pair up"):
@@ -67,8 +64,9 @@ def test_the_report_tells_of_the_search(searched):
     assert analysis.table(searched["run"], "importance").frame.cached.sum() == pytest.approx(1)
 
 
-def test_a_finished_search_has_nothing_left_to_do(searched):
-    again = cachedsum.run(searched["home"] / "sweep.yaml", searched["home"] / "run", {"search.trials": 10}, quiet=True)
+def test_a_finished_search_has_nothing_left_to_do(searched, tmp_path):
+    run = shutil.copytree(searched["home"] / "run", tmp_path / "run")
+    again = cachedsum.run(searched["home"] / "sweep.yaml", run, {"search.trials": 10}, quiet=True)
     assert again.result_grid is None and again.status.trials == searched["result"].status.trials
 
 
@@ -81,4 +79,4 @@ def test_a_search_is_known_by_its_space_and_data_alone():
 
     assert ids() == ids(**{"search.trials": 50, "grid.seed": 7, "grid.N": [16, 8]})
     assert not set(ids()) & (set(ids("other")) | set(ids(**{"search.max_N": 8})))
-    assert [own == other for own, other in zip(ids(), ids(**{"grid.S": 9}), strict=True)] == [False, True]
+    assert [before == after for before, after in zip(ids(), ids(**{"grid.S": 9}), strict=True)] == [False, True]
