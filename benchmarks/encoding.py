@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from cachedsum.runs.workload import encoding_units
+from cachedsum.summaries.summarizers import needed_passages, summarize
 
 import cachedsum
 from benchmarks import baselines
@@ -18,9 +20,7 @@ from cachedsum.data.windows import Window
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel, resolve_revision
 from cachedsum.encoder.passages import Passages
-from cachedsum.runs.workload import encoding_units
 from cachedsum.summaries.cache import SummaryCache
-from cachedsum.summaries.summarizers import needed_passages, summarize
 from tests.helpers import prepare
 
 MODEL = "answerdotai/ModernBERT-base"

@@ -9,7 +9,11 @@ MIN_SUBJECTS = 5
 BUILTIN = "builtin:"
 """What the name of a packaged ACES task begins with."""
 
-Integration = Literal["film", "token", "direct"]
+# Each of these names a file in `model/integrations` or `summaries/kinds`.
+IntegrationName = Literal["film", "token", "direct"]
+KindWithLanguageModel = Literal["text", "pooled"]
+SummarizerKind = Literal[KindWithLanguageModel, "stats", "learned", "custom"]
+
 Source = Literal["recent", "distant"]
 Precision = Literal["float32", "bfloat16", "float16"]
 KindName = Literal["binary", "multiclass", "regression"]

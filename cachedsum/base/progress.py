@@ -1,11 +1,12 @@
 """Telling the user how the work is going: bars in a terminal, plain periodic lines in a log."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 LOG_INTERVAL_SECONDS = 30
 
@@ -16,10 +17,10 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
-class Stage:
+class Progress:
     """Progress through `total` items, which together are `work` units of expected effort."""
 
-    def __init__(self, total: int, work: float, show: Callable[["Stage"], None]) -> None:
+    def __init__(self, total: int, work: float, show: Callable[["Progress"], None]) -> None:
         self.total, self.done = total, 0
         self._work, self._work_done = work, 0.0
         self._show = show
@@ -54,33 +55,47 @@ class Reporter:
 
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        """The time spent in each step that was `timed`."""
 
     def note(self, message: str) -> None:
         self._console.print(message)
 
     @contextmanager
-    def stage(self, title: str, total: int, work: float | None = None) -> Iterator[Stage]:
+    def timed(self, step: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[step] += time.monotonic() - started
+
+    @contextmanager
+    def progress(self, title: str, total: int, work: float | None = None) -> Iterator[Progress]:
         display = self._bar if self._console.is_terminal else self._lines
         with display(title) as show:
-            stage = Stage(total, total if work is None else work, show)
-            show(stage)
-            yield stage
+            progress = Progress(total, total if work is None else work, show)
+            show(progress)
+            yield progress
 
     @contextmanager
-    def _bar(self, title: str) -> Iterator[Callable[[Stage], None]]:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[stage]}")
-        with Progress(*columns, console=self._console, refresh_per_second=2) as bar:
-            task = bar.add_task(title, total=1.0, stage="")
-            yield lambda stage: bar.update(task, completed=stage.fraction, stage=stage)
+    def _bar(self, title: str) -> Iterator[Callable[[Progress], None]]:
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TextColumn("{task.fields[progress]}"),
+        )
+        with bars.Progress(*columns, console=self._console, refresh_per_second=2) as bar:
+            task = bar.add_task(title, total=1.0, progress="")
+            yield lambda progress: bar.update(task, completed=progress.fraction, progress=progress)
 
     @contextmanager
-    def _lines(self, title: str) -> Iterator[Callable[[Stage], None]]:
+    def _lines(self, title: str) -> Iterator[Callable[[Progress], None]]:
         next_line, finished = 0.0, False
 
-        def show(stage: Stage) -> None:
+        def show(progress: Progress) -> None:
             nonlocal next_line, finished
-            if not finished and (time.monotonic() >= next_line or stage.done == stage.total):
-                self.note(f"{title}: {stage}")
-                next_line, finished = time.monotonic() + LOG_INTERVAL_SECONDS, stage.done == stage.total
+            if not finished and (time.monotonic() >= next_line or progress.done == progress.total):
+                self.note(f"{title}: {progress}")
+                next_line, finished = time.monotonic() + LOG_INTERVAL_SECONDS, progress.done == progress.total
 
         yield show

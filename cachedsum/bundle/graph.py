@@ -7,10 +7,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from cachedsum.base.choices import Integration
+from cachedsum.base.choices import IntegrationName
 from cachedsum.config.sweep import Architecture
+from cachedsum.model.batch import Batch, blank_batch
 from cachedsum.model.inputs import SUMMARY_LIMIT
-from cachedsum.model.network import Batch, Network, blank_batch
+from cachedsum.model.network import Network
 
 _INPUTS = ["tokens", "features", "length", "summary", "has_summary"]
 
@@ -28,12 +29,14 @@ class _Served(nn.Module):
 
 
 def to_onnx(
-    weights: Mapping[str, Tensor], settings: Architecture, integration: Integration | None, events: int
+    weights: Mapping[str, Tensor], settings: Architecture, integration: IntegrationName | None, events: int
 ) -> bytes:
-    own = dict(weights)
-    mean, spread = own.pop("summary_mean", torch.zeros(1)), own.pop("summary_spread", torch.ones(1))
-    network = Network(settings, len(own["code_embedding.weight"]), integration, len(mean), len(own["head.bias"]))
-    network.load_state_dict(own)
+    weights = dict(weights)
+    mean, spread = weights.pop("summary_mean", torch.zeros(1)), weights.pop("summary_spread", torch.ones(1))
+    network = Network(
+        settings, len(weights["code_embedding.weight"]), integration, len(mean), len(weights["head.bias"])
+    )
+    network.load_state_dict(weights)
     example = blank_batch(1, events, len(mean))._replace(lengths=torch.tensor([events]))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

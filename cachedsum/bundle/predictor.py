@@ -67,7 +67,7 @@ class Predictor:
         self._session = onnxruntime.InferenceSession(
             Path(folder, "model.onnx").read_bytes(), options, ["CPUExecutionProvider"]
         )
-        self._shapes = {own.name: own.shape for own in self._session.get_inputs()}
+        self._shapes = {tensor.name: tensor.shape for tensor in self._session.get_inputs()}
 
     def predict(
         self, summary: Mapping[str, Any] | None, events: Sequence[Event], prediction_time: datetime | None = None
@@ -91,16 +91,20 @@ class Predictor:
             result = Prediction(label["centre"] + label["spread"] * outputs[0])
         elif label["kind"] == "binary":
             result = Prediction(np.exp(-np.logaddexp(0, -outputs[0])))
-        else:
+        elif label["kind"] == "multiclass":
             probabilities = np.exp(outputs - np.logaddexp.reduce(outputs)).tolist()
             result = ClassProbabilities(zip(label["classes"], probabilities, strict=True))
+        else:
+            raise ValueError("The bundle has a kind of label that this file does not know. Use its own predictor.py.")
         result.empty_history = not known
         return result
 
     def _check_codes(self, events: Sequence[Event]) -> None:
         recognised = sum(code in self._vocabulary for _, code, _ in events)
         # A few events can all but one be rare by chance.
-        least = least_known_share(self.about) * len(events) if len(events) >= _ENOUGH_FOR_A_SHARE else 0
+        least = (
+            least_known_share(self.about.get("known_share")) * len(events) if len(events) >= _ENOUGH_FOR_A_SHARE else 0
+        )
         if events and (not recognised or recognised < least):
             raise ValueError(
                 f"The model knows the codes of {recognised} of these {len(events)} events. "
@@ -166,9 +170,9 @@ class Predictor:
         return [event for _, event in sorted(known, key=lambda entry: entry[0])]
 
 
-def least_known_share(about: Mapping[str, Any]) -> float:
+def least_known_share(in_tuning: float | None) -> float:
     """Of the events, how many must have a code that the model knows: half as many as in its own tuning split."""
-    return (about.get("known_share") or 0.5) / 2
+    return (in_tuning or 0.5) / 2
 
 
 class _Clock:

@@ -62,11 +62,9 @@ def init(
 def run(sweep: SweepArgument, out: Out = None, overrides: Set = None, address: Address = None) -> None:
     """Prepare, encode, train and report. Run again, it does only what is missing."""
     from cachedsum.cli import display
-    from cachedsum.commands.cache import analysis_package
 
     result = cachedsum.run(sweep, out, overrides or (), address=address)
-    analysis = analysis_package()
-    display.show_results(analysis.load(result.folder), analysis, result.folder, result.report)
+    display.show_results(result.folder, result.report)
     display.show_failures(result.status)
     raise typer.Exit(0 if result.status.complete else 1)
 
@@ -95,7 +93,7 @@ def encode(sweep: SweepArgument, out: Out = None, overrides: Set = None, address
     from cachedsum.cli import display
 
     records = cachedsum.encode(sweep, out, overrides or (), address=address)
-    rows = [[name, own["distinct_texts"], own["encoded"], own["bytes"]] for name, own in records.items()]
+    rows = [[name, counts["distinct_texts"], counts["encoded"], counts["bytes"]] for name, counts in records.items()]
     display.table(["Summarizer", "Texts or summaries", "Made now", "Bytes in the cache"], rows)
 
 
@@ -127,13 +125,13 @@ def cache(
     """List what is cached, and delete it on request."""
     from cachedsum.cli import display
 
-    entries, doomed = cachedsum.list_cache(folder), set(delete or ())
-    if unknown := doomed - {"all", *(entry.id for entry in entries)}:
+    entries, to_delete = cachedsum.list_cache(folder), set(delete or ())
+    if unknown := to_delete - {"all", *(entry.id for entry in entries)}:
         raise InputError(f"The cache has no entry {min(unknown)}. Run without --delete to list the ids.")
     for entry in entries:
-        if doomed & {"all", entry.id}:
+        if to_delete & {"all", entry.id}:
             entry.delete()
-    display.show_cache(cachedsum.list_cache(folder) if doomed else entries)
+    display.show_cache(cachedsum.list_cache(folder) if to_delete else entries)
 
 
 @app.command()
@@ -227,7 +225,11 @@ def csv(
     """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
     columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
     columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
-    spelling = {"date_order": date_order, "time_unit": time_unit, "decimal": decimal and ".,"[decimal == "comma"]}
+    spelling = {
+        "date_order": date_order,
+        "time_unit": time_unit,
+        "decimal": {"point": ".", "comma": ",", None: None}[decimal],
+    }
     summary = cachedsum.import_csv(
         events,
         destination,

@@ -14,7 +14,8 @@ from rich.table import Table
 from cachedsum.base.progress import format_duration
 
 if TYPE_CHECKING:
-    from cachedsum.commands.cache import CacheEntry, Status
+    from cachedsum.commands.cache import CacheEntry
+    from cachedsum.commands.status import Status
 
 _LOG_WIDTH = 160
 _CAUSES_SHOWN = 5
@@ -40,6 +41,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def show_plan(plan: dict[str, Any]) -> None:
     from cachedsum.runs import leakage
+    from cachedsum.runs.plan import UNDESCRIBED
 
     say(f"Sweep {plan['name']}{' (synthetic data)' if plan['synthetic'] else ''}. Splits: {plan['splits']}.\n")
     for task, about in plan["tasks"].items():
@@ -50,17 +52,23 @@ def show_plan(plan: dict[str, Any]) -> None:
         rows = [
             [
                 name,
-                own["subjects"],
-                own["labels"],
-                own["distribution"],
-                " / ".join(f"{length:,.0f}" for length in own["history_quartiles"]),
-                f"{own['described']:.1%}",
+                split["subjects"],
+                split["labels"],
+                split["distribution"],
+                " / ".join(f"{length:,.0f}" for length in split["history_quartiles"]),
+                f"{split['described']:.1%}",
             ]
-            for name, own in about["splits"].items()
+            for name, split in about["splits"].items()
         ]
         table(["Split", "Subjects", "Labels", "Outcomes", "History length, quartiles", "Events described"], rows)
         shares = about["description_coverage"]
-        table(["Described by", "Share of events"], [[source, f"{share:.1%}"] for source, share in shares.items()])
+        table(
+            ["Described by", "Share of events"],
+            [
+                ["the code itself" if source == UNDESCRIBED else source, f"{share:.1%}"]
+                for source, share in shares.items()
+            ],
+        )
         if about["undescribed_codes"]:
             say(f"The commonest codes without a description: {', '.join(about['undescribed_codes'])}.")
         ties = ", ".join(f"{share:.0%} at N={n}" for n, share in about["audit"]["cut_inside_tie"].items())
@@ -72,13 +80,13 @@ def show_plan(plan: dict[str, Any]) -> None:
     rows = [
         [
             name,
-            own["kind"],
-            own["model"] or "",
-            own["distinct_texts"],
-            own["cached_texts"],
-            format_duration(own["estimated_seconds"]),
+            cost["kind"],
+            cost["model"] or "",
+            cost["distinct_texts"],
+            cost["cached_texts"],
+            format_duration(cost["estimated_seconds"]),
         ]
-        for name, own in plan["summarizers"].items()
+        for name, cost in plan["summarizers"].items()
     ]
     table(["Summarizer", "Kind", "Model", "Texts", "Cached", "Time to encode"], rows)
     arms = " + ".join(f"{count:,} {arm}" for arm, count in plan["trials_by_arm"].items())
@@ -96,7 +104,7 @@ def show_status(status: "Status") -> None:
     state = "running" if status.running else "complete" if status.complete else "not running; `run` resumes it"
     pruned = f" and {status.count('pruned'):,} pruned" if status.count("pruned") else ""
     say(f"Sweep {status.name}: {status.count('done'):,} of {len(status.trials):,} trials done{pruned} ({state}).")
-    states = ("done", *["pruned"] * bool(pruned), "failed", "pending")
+    states = ("done", "pruned", "failed", "pending") if pruned else ("done", "failed", "pending")
     counts = Counter((trial["task"], trial["arm"], trial["status"]) for trial in status.trials)
     rows = [
         [task, arm, *(counts[task, arm, state] for state in states)]
@@ -114,8 +122,10 @@ def show_failures(status: "Status") -> None:
         say(f"{count:,} failed, such as {example['trial_id']} ({described}): {cause}")
 
 
-def show_results(run: Any, analysis: Any, folder: str, report: str) -> None:
-    """`run` is what `analysis.load` gives."""
+def show_results(folder: str, report: str) -> None:
+    from cachedsum.runs.analysis_package import analysis
+
+    run = analysis.load(folder)
     for task in run.tasks:
         synthetic = " (SYNTHETIC data)" if run.manifest["synthetic"] else ""
         say(f"\nHeld-out {run.measure(task).name} on {task}{synthetic}, mean over seeds:")
@@ -129,5 +139,8 @@ def show_results(run: Any, analysis: Any, folder: str, report: str) -> None:
 
 
 def show_cache(entries: Sequence["CacheEntry"]) -> None:
-    table(["Id", "Kind", "Size", "About"], [[own.id, own.kind, decimal(own.bytes), own.about] for own in entries])
+    table(
+        ["Id", "Kind", "Size", "About"],
+        [[entry.id, entry.kind, decimal(entry.bytes), entry.about] for entry in entries],
+    )
     say(f"{decimal(sum(entry.bytes for entry in entries))} in all.")

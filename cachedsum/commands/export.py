@@ -1,37 +1,33 @@
-"""Writing one trial of a run as a bundle. docs/deploy.md describes its format."""
+"""`cachedsum export`: choose a trial, check that it holds nothing of one patient, and write it as a bundle."""
 
-import json
 import math
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import safetensors.numpy
 
-from cachedsum.base.choices import MIN_SUBJECTS
+from cachedsum.base.choices import ALL, MIN_SUBJECTS
 from cachedsum.base.durations import duration_microseconds
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
-from cachedsum.base.storage import Location
-from cachedsum.bundle import predictor
+from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.card import model_card
-from cachedsum.commands.cache import analysis_package, status
+from cachedsum.bundle.format import About, Bundle, BundledSummarizer, BundledTrial, Code
+from cachedsum.bundle.predictor import FORMAT_VERSION
+from cachedsum.commands.status import status
 from cachedsum.data.label_kinds import METRICS
-from cachedsum.runs.folder import FORMAT_VERSION, RunFolder
-from cachedsum.runs.trials import Trial
-from cachedsum.summaries.computed import State
-from cachedsum.summaries.custom import Custom
+from cachedsum.runs.analysis_package import analysis, analysis_errors_as_bad_input
+from cachedsum.runs.cells import SERVED_ARMS
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.outcome import PENDING
+from cachedsum.runs.trials import Row, Trial
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-Row = dict[str, Any]
+    from analysis.manifest import Manifest, Task
 
 
 def export(
-    run: str | os.PathLike[str],
-    destination: str | os.PathLike[str],
+    run: PathLike,
+    destination: PathLike,
     trial: str | None = None,
     *,
     task: str | None = None,
@@ -44,74 +40,55 @@ def export(
     than `min_subjects` train subjects is refused.
     """
     folder, target = RunFolder(Location.parse(run)), Location.parse(destination)
-    rows, analysis = status(run).trials, analysis_package()
     if target.is_file() or target.files():
         raise InputError(f"{target} is not empty. Choose a new folder, or delete this one first.")
-    try:
+    with analysis_errors_as_bad_input():
         results = analysis.load(run)
-    except analysis.AnalysisError as error:
-        raise InputError(str(error)) from None
-    trial, reason = (trial, f"Trial {trial} was named for export.") if trial else _chosen(analysis, results, task)
-    row, manifest = _named(rows, trial), results.manifest
-    oracle, about = manifest["sweep"]["oracle"], manifest["tasks"][row["task"]]
-    chosen = Trial.of(row | {"max_events": oracle["max_events"] if row["arm"] == "oracle" and row["S"] < 0 else None})
-    outcome = folder.finished(chosen.trial_id) or {}
-    state = (folder.root / outcome["summarizer_file"]).read_arrays() if "summarizer_file" in outcome else {}
-    file = folder.root / "tasks" / about["fingerprint"] / "vocabulary.parquet"
-    vocabulary = pq.read_table(pa.BufferReader(file.read_bytes())).to_pylist()
-    summarizer = _summarizer(manifest, chosen) if outcome.get("reads_summary") else None
-    _check_rarity(manifest, chosen, vocabulary, summarizer, state, min_subjects)
+    trial_id, reason = (trial, f"Trial {trial} was named for export.") if trial else _choose(results, task)
+    manifest, sweep = results.manifest, results.manifest["sweep"]
+    chosen = _find_trial(trial_id, status(run).trials, manifest)
+    outcome, of_task = folder.finished(trial_id) or PENDING, manifest["tasks"][chosen.task]
 
-    import safetensors.torch
+    vocabulary = folder.vocabulary(of_task["fingerprint"]).to_pylist()
+    _check_rarity(vocabulary, of_task, min_subjects, sweep["min_subjects"])
+    described, summarizer, state = None, None, {}
+    if chosen.summarizer and outcome.reads_summary:
+        settings = sweep["summarizers"][chosen.summarizer]
+        of_class = {key: settings[key] for key in ("class", "options") if settings["class"]}
+        described = BundledSummarizer.model_validate({**manifest["summarizers"][chosen.summarizer], **of_class})
+        summarizer = described.restore(settings["folder"])
+        state = summarizer.load(folder.root / outcome.summarizer_file) if outcome.summarizer_file else {}
+        public_texts = {row[column] for row in vocabulary for column in ("code", "description")}
+        summarizer.check_exportable(state, public_texts, min_subjects, sweep["min_subjects"])
 
-    from cachedsum.bundle.graph import to_onnx
+    weights = folder.trial_file(trial_id, "weights.safetensors").read_bytes()
+    about = About(
+        format_version=FORMAT_VERSION,
+        task=chosen.task,
+        label=dict(of_task["label"]),
+        label_column=sweep["tasks"].get(chosen.task, {}).get("column"),
+        has_own_splits=bool(sweep["splits"]),
+        trial=BundledTrial(**chosen.row()),
+        reason=reason,
+        known_share=of_task["splits"]["tuning"].get("known"),
+        events=chosen.events_read,
+        summarizer=described,
+        summary_width=len(safetensors.numpy.load(weights)["summary_mean"]) if summarizer else 0,
+        exclude=of_task["exclude"],
+        delay_seconds={pattern: duration_microseconds(delay) / 1e6 for pattern, delay in of_task["delay"].items()},
+        min_subjects=min_subjects,
+        held_out={name: getattr(outcome, name) for name in METRICS if getattr(outcome, name) is not None},
+        versions=manifest["versions"],
+    )
+    from cachedsum.bundle.write import write_bundle  # only now, since torch is slow to import
 
-    weights = safetensors.torch.load(folder.trial_file(chosen.trial_id, "weights.safetensors").read_bytes())
-    about_weights = {"format_version": str(FORMAT_VERSION), "model": json.dumps(chosen.model.model_dump())}
-    bundle = {
-        "format_version": predictor.FORMAT_VERSION,
-        "task": chosen.task,
-        "label": _with_round_centre(about["label"], weights),
-        "label_column": manifest["sweep"]["tasks"].get(chosen.task, {}).get("column"),
-        "has_own_splits": bool(manifest["sweep"]["splits"]),
-        "trial": chosen.values(),
-        "reason": reason,
-        "known_share": about["splits"]["tuning"].get("known"),
-        "events": chosen.events_read,
-        "summarizer": summarizer,
-        "summary_width": len(weights["summary_mean"]) if summarizer else 0,
-        "exclude": about["exclude"],
-        "delay_seconds": {pattern: duration_microseconds(own) / 1e6 for pattern, own in about["delay"].items()},
-        "min_subjects": min_subjects,
-        "held_out": {name: row[name] for name in METRICS if row[name] is not None},
-        "versions": manifest["versions"],
-    }
-    files = {
-        "model.onnx": to_onnx(weights, chosen.model, chosen.integration, chosen.events_read),
-        "weights.safetensors": safetensors.torch.save(weights, about_weights),
-        "predictor.py": Path(predictor.__file__).read_bytes(),
-        "MODEL_CARD.md": model_card(bundle, manifest, len(vocabulary)).encode(),
-    }
-    for name, content in files.items():
-        (target / name).write_bytes(content)
-    (target / "vocabulary.json").write_json(list(map(_entry, vocabulary)))
-    if summarizer and state:
-        (target / "summarizer.npz").write_arrays(state)
-    (target / "bundle.json").write_json(bundle)  # last, as it marks the bundle as whole
+    bundle = Bundle(target, about, {row["code"]: _code(row) for row in vocabulary}, summarizer, state)
+    write_bundle(bundle, weights, chosen.model, chosen.integration, model_card(about, manifest, len(vocabulary)))
     Reporter(quiet).note(reason)
     return str(target)
 
 
-def _named(rows: list[Row], trial: str) -> Row:
-    row = next((row for row in rows if row["trial_id"] == trial), None)
-    if row is None or row["status"] != "done":
-        raise InputError(f"--trial: the run has no finished trial {trial}. Take a trial_id from its results.parquet.")
-    if row["stage"] == "search" or row["arm"] not in ("cached", "baseline", "oracle"):
-        raise InputError(f"--trial: {trial} is a control or a search's own trial. Choose one that can be served.")
-    return row
-
-
-def _chosen(analysis: Any, results: Any, task: str | None) -> tuple[str, str]:
+def _choose(results: "analysis.Run", task: str | None) -> tuple[str, str]:
     if task not in results.tasks and (task or len(results.tasks) > 1):
         raise InputError(f"--task: give one of the run's tasks: {', '.join(results.tasks)}.")
     if not (choice := analysis.chosen(results, task)):
@@ -119,66 +96,35 @@ def _chosen(analysis: Any, results: Any, task: str | None) -> tuple[str, str]:
     return choice.trial_id, choice.explanation
 
 
-def _with_round_centre(label: Row, weights: dict[str, "Tensor"]) -> Row:
-    """A numeric label's centre is its median, and so one patient's value. The network takes up the difference."""
-    if "centre" not in label:
-        return label
-    centre = round(label["centre"], -math.floor(math.log10(label["spread"])))
-    intercept = weights["direct"][0] if "direct" in weights else weights["head.bias"]
-    intercept += (label["centre"] - centre) / label["spread"]
-    return label | {"centre": centre}
-
-
-def _summarizer(manifest: dict[str, Any], trial: Trial) -> dict[str, Any]:
-    entry, settings = manifest["summarizers"][trial.summarizer], manifest["sweep"]["summarizers"][trial.summarizer]
-    described = {key: entry[key] for key in ("kind", "values", "model", "revision", "precision", "key") if key in entry}
-    return described | ({key: settings[key] for key in ("class", "options")} if settings["class"] else {})
-
-
-def _entry(row: Row) -> Row:
-    centre = None if math.isnan(row["value_centre"]) else row["value_centre"]
-    return {key: row[key] for key in ("code", "token", "description")} | {
-        "centre": centre,
-        "spread": row["value_spread"],
-    }
-
-
-def _scaling_subjects(row: Row) -> int:
-    """0 if the code has no scaling, or if the run is from a release that did not count them."""
-    return 0 if math.isnan(row["value_centre"]) else row.get("scaling_subjects", 0)
-
-
-def _check_rarity(
-    manifest: dict[str, Any], trial: Trial, vocabulary: list[Row], summarizer: Row | None, state: State, fewest: int
-) -> None:
-    trained_with = manifest["sweep"]["min_subjects"]
-    rare_codes = any(row["train_subjects"] < fewest or 0 < _scaling_subjects(row) < fewest for row in vocabulary)
-    if rare_codes or (trained_with < fewest and summarizer and summarizer["values"] and len(state["texts"])):
+def _find_trial(trial_id: str, rows: list[Row], manifest: "Manifest") -> Trial:
+    row = next((row for row in rows if row["trial_id"] == trial_id), None)
+    if row is None or row["status"] != "done":
         raise InputError(
-            f"The model knows codes, texts or values of fewer than {fewest} train subjects, which could identify them. "
-            f"Train it with `min_subjects: {fewest}`, or pass --min-subjects {trained_with} if the bundle stays here."
+            f"--trial: the run has no finished trial {trial_id}. Take a trial_id from its results.parquet."
         )
-    if any(
-        count < fewest for count in manifest["tasks"][trial.task]["splits"]["train"].get("class_subjects", {}).values()
-    ):
+    if row["stage"] == "search" or row["arm"] not in SERVED_ARMS:
+        raise InputError(f"--trial: {trial_id} is a control or a search's own trial. Choose one that can be served.")
+    reads_all = row["arm"] == "oracle" and row["S"] == ALL
+    return Trial.from_row(row | {"max_events": manifest["sweep"]["oracle"]["max_events"] if reads_all else None})
+
+
+def _check_rarity(vocabulary: list[Row], task: "Task", fewest: int, trained_with: int) -> None:
+    counts = [row["train_subjects"] for row in vocabulary]
+    # The first release did not count the subjects behind a scaling.
+    counts += [row.get("scaling_subjects", fewest) for row in vocabulary if not math.isnan(row["value_centre"])]
+    if min(counts, default=fewest) < fewest:
+        raise InputError(
+            f"The model knows codes or values of fewer than {fewest} train subjects, which could identify them. Train "
+            f"it with `min_subjects: {fewest}`, or pass --min-subjects {trained_with} if the bundle stays here."
+        )
+    if min(task["splits"]["train"].get("class_subjects", {}).values(), default=fewest) < fewest:
         raise InputError(
             f"A class of the label has fewer than {fewest} train subjects. Merge it, or lower --min-subjects."
         )
-    if summarizer and "class" in summarizer:
-        settings = manifest["sweep"]["summarizers"][trial.summarizer]
-        custom = Custom.find("The run's summarizer", settings["class"], settings["folder"], settings["options"])
-        if custom.key != summarizer["key"]:
-            raise InputError(
-                f"The code of {custom.about} is not what the model was trained with. Restore that version."
-            )
-        if "attributes" not in state:
-            raise InputError(
-                f"{custom.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "
-                "dictionaries with text keys and NumPy arrays on `self`, and change none of them in `summarize`."
-            )
-        common = {row[key] for row in vocabulary for key in ("code", "description")}
-        if fewest > 1 and custom.fitted_texts(state) - common:
-            raise InputError(
-                f"{custom.about} keeps text from the data other than codes of at least {fewest} train subjects. "
-                "Let its `fit` drop that, or pass --min-subjects 1 if the bundle stays with the data."
-            )
+
+
+def _code(row: Row) -> Code:
+    centre = None if math.isnan(row["value_centre"]) else row["value_centre"]
+    return Code(
+        code=row["code"], token=row["token"], description=row["description"], centre=centre, spread=row["value_spread"]
+    )

@@ -1,4 +1,4 @@
-"""Writing a sweep file that fits a data set and the hardware."""
+"""`cachedsum init`: write a sweep file that fits a data set and the hardware."""
 
 import json
 import os
@@ -12,17 +12,18 @@ from cachedsum.base.choices import BUILTIN
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
-from cachedsum.commands.steps import Driver
+from cachedsum.commands import steps
 from cachedsum.config.sweep_file import load_sweep
 from cachedsum.data import tables
 from cachedsum.data.code_rules import matching
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.meds import Dataset
 from cachedsum.data.splits import TRAIN
+from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs import leakage
 from cachedsum.runs.advice import FEW
-from cachedsum.runs.plan import Plan
-from cachedsum.runs.study import Study
+from cachedsum.runs.open_sweep import OpenSweep
+from cachedsum.runs.plan import UNDESCRIBED, Plan
 from cachedsum.runs.trials import safe_name
 
 PAPERS_MODEL = "thomas-sounack/BioClinical-ModernBERT-base"
@@ -64,11 +65,13 @@ def init(
     exclude, delay = _mimic_rules(Dataset.open(root))
     draft = {"name": "draft", "data": str(root), "tasks": tasks, "grid": {"N": 8}}
     draft["summarizers"] = {"recommended": {"kind": "learned", "S": "all"}}  # so that whole histories are audited
-    draft |= {"exclude": list(exclude), "delay": {pattern: own[0] for pattern, own in delay.items()}}
-    with Driver(Study.open(load_sweep(draft)), Reporter(quiet), address) as driver:
-        plan, hardware = driver.plan(None), driver.hardware
-        cores = None if hardware.device == "cuda" else hardware.slots(1, 1)
-        about = str(hardware)
+    draft |= {"exclude": list(exclude), "delay": {pattern: duration for pattern, (duration, _) in delay.items()}}
+    sweep = OpenSweep.open(load_sweep(draft))
+    with Cluster.for_sweep(sweep, address, Reporter(quiet)) as cluster:
+        hardware = cluster.start().hardware
+        cores, about = None if hardware.device == "cuda" else hardware.slots(1, 1), str(hardware)
+        cohorts = steps.prepare(sweep, cluster)
+        plan = Plan(sweep, cohorts, steps.audit(sweep, cohorts, cluster), hardware.best_precision())
 
     def path(place: str) -> str:
         is_near = file.is_local and place.startswith(f"{file.parent.parent.path.rstrip('/')}/")
@@ -114,11 +117,11 @@ def _mimic_rules(dataset: Dataset) -> tuple[dict[str, str], dict[str, tuple[str,
     if sum(matching(pattern, codes).any() for pattern in _MIMIC_SIGNS) < 2:
         return {}, {}
     exclude = {pattern: reason for pattern, reason in _MIMIC_EXCLUDE.items() if matching(pattern, codes).any()}
-    return exclude, {pattern: own for pattern, own in _MIMIC_DELAY.items() if matching(pattern, codes).any()}
+    return exclude, {pattern: rule for pattern, rule in _MIMIC_DELAY.items() if matching(pattern, codes).any()}
 
 
 def _task_comments(plan: Plan, task: str) -> list[str]:
-    about = plan.describe_tasks()[task]
+    about = plan.describe(task)
     train = about["splits"]["train"]
     low, median, high = train["history_quartiles"]
     summary = f"{about['label']['kind'].capitalize()}; {train['labels']:,} train labels, {train['distribution']}."
@@ -128,7 +131,7 @@ def _task_comments(plan: Plan, task: str) -> list[str]:
 
 
 def _descriptions(plan: Plan) -> list[str]:
-    share = max(about["description_coverage"]["own words"] for about in plan.describe_tasks().values())
+    share = max(plan.describe(task)["description_coverage"][UNDESCRIBED] for task in plan.cohorts)
     advice = [
         f"# {share:.0%} of the events have no description, so a language model reads only their code's own words.",
         "# descriptions: names.csv    # with the columns code and description; or MIMIC's folder, for its d_*.csv.gz",
@@ -141,7 +144,9 @@ def _rules(exclude: dict[str, str], delay: dict[str, tuple[str, str]]) -> list[s
     lines += ["exclude:"] if exclude else ['# exclude: ["OUTCOME//*"]']
     lines += [f"  - {json.dumps(pattern)}    # {reason}" for pattern, reason in exclude.items()]
     lines += ["delay:    # guesses; set them to how your hospital works"] if delay else ['# delay: {"BILLING//*": 7d}']
-    return lines + [f"  {json.dumps(pattern)}: {own[0]}    # {own[1]}" for pattern, own in delay.items()]
+    return lines + [
+        f"  {json.dumps(pattern)}: {duration}    # {reason}" for pattern, (duration, reason) in delay.items()
+    ]
 
 
 def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
@@ -156,7 +161,11 @@ def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
     ]
     has_two_ends = np.mean(lengths > tails[-1] + sizes[-1]) >= FEW
     paper = f"kind: text, model: {PAPERS_MODEL}", "the paper's method"
-    integrations, sources, oracle = ["film", "token"], ["recent", *["distant"] * int(has_two_ends)], "{S: [256]}"
+    integrations, sources, oracle = (
+        ["film", "token"],
+        ["recent", "distant"] if has_two_ends else ["recent"],
+        "{S: [256]}",
+    )
     if cores:
         tails = [n for n in tails[:3:2] if n == tails[0] or n * len(lengths) < _TRAINED_EVENTS_PER_CORE * cores / 8]
         integrations, sources, oracle = ["film"], ["recent"], f"{{S: [256], N: [{tails[0]}]}}"
@@ -168,7 +177,7 @@ def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
                 f"kind: pooled, model: {SMALL_MODEL}",
                 "`kind: text` is the paper's method, but would need GPUs here",
             )
-    is_oracle_dear = cores and np.minimum(lengths, tails[0] + 256).sum() > _TRAINED_EVENTS_PER_CORE * cores
+    is_oracle_too_slow = cores and np.minimum(lengths, tails[0] + 256).sum() > _TRAINED_EVENTS_PER_CORE * cores
     return [
         "",
         "summarizers:",
@@ -180,6 +189,6 @@ def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
         f"  integration: [{', '.join(integrations)}]    # film, token or direct",
         f"  source: [{', '.join(sources)}]    # recent or distant",
         "  seed: [0, 1, 2]",
-        f"{'# ' * bool(is_oracle_dear)}oracle: {oracle}    # reads N + S events directly; the dearest trials",
+        f"{'# ' if is_oracle_too_slow else ''}oracle: {oracle}    # reads N + S events; these trials are slow",
         "# controls: {shuffled: true, trees: true}",
     ]

@@ -1,152 +1,176 @@
-"""The steps that `run`, `plan` and `encode` share. Ray is started only when a step has work for it."""
+"""The steps that `run`, `plan`, `encode` and `init` share. Each starts Ray only if it has work for it."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property, partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cachedsum.base.choices import Precision
 from cachedsum.base.errors import DamagedFileError
 from cachedsum.base.hashing import digest
 from cachedsum.base.progress import Reporter
-from cachedsum.base.storage import Location
+from cachedsum.base.storage import PathLike
+from cachedsum.config.sweep import Sweep
+from cachedsum.data.aces import AcesTask
 from cachedsum.data.audit import checks
 from cachedsum.data.cohort import Cohort, TaskData
-from cachedsum.data.prepared import PreparedTask
-from cachedsum.encoder.language_model import is_folder
+from cachedsum.data.prepared import PreparedTask, prepare_shard
+from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs import leakage
-from cachedsum.runs.plan import Plan
-from cachedsum.runs.study import Study
-from cachedsum.runs.trials import Trial
-from cachedsum.runs.workload import Encoding, computations
-from cachedsum.summaries.cache import CacheIndex
-from cachedsum.summaries.computed import VectorStore, is_sound
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.open_sweep import OpenSweep
+from cachedsum.runs.plan import UNDESCRIBED, Plan
+from cachedsum.summaries.store import Need, SummaryStore, is_sound, keys_of, not_yet_encoded
 
 if TYPE_CHECKING:
-    from cachedsum.distributed.hardware import Hardware
+    from analysis.manifest import Manifest
 
 T = TypeVar("T")
 
+_LABELS_PER_STALL = 10_000
 
-class Driver(ExitStack):
-    def __init__(self, study: Study, reporter: Reporter, address: str | None, out: Location | None = None) -> None:
-        super().__init__()
-        self.study, self.reporter, self._address, self._out = study, reporter, address, out
-        self.resources = study.sweep.resources
-        self.seconds: dict[str, float] = {}
 
-    @cached_property
-    def hardware(self) -> "Hardware":
-        """Starts or joins Ray, and checks that the sweep can run there."""
-        from cachedsum.distributed import session, workers
+def earlier_run(sweep: Sweep, out: PathLike | None) -> tuple[RunFolder, "Manifest | None"]:
+    """For commands that only look at the run: another sweep's folder is refused only if it was asked for."""
+    folder = RunFolder.of(sweep, out)
+    manifest = folder.manifest_of(sweep) if out else folder.manifest()
+    return folder, manifest if manifest and manifest["sweep"]["name"] == sweep.name else None
 
-        is_private = self.enter_context(session.ray_session(self._address))
-        hardware = workers.find_hardware(self.resources, is_private, self.reporter)
-        models = {own.model for own in self.study.sweep.summarizers.values() if own.model and is_folder(own.model)}
-        read = {"`data`": self.study.dataset.shards[0].file}
-        read |= {f"The model {Location(model).name}": Location(model) for model in models}
-        written = {"`cache`": self.study.cache} | ({"--out": self._out} if self._out else {})
-        workers.check_paths(read, written, hardware)
-        return hardware
 
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        started = time.monotonic()
+def choose_precision(sweep: OpenSweep, earlier: "Manifest | None", cluster: Cluster) -> Precision:
+    """A run keeps its first choice."""
+    if (wanted := sweep.settings.resources.precision) != "auto":
+        return wanted
+    return earlier["precision"] if earlier else cluster.start().hardware.best_precision()
+
+
+def prepare(sweep: OpenSweep, cluster: Cluster) -> dict[str, Cohort]:
+    """Cut each shard down to the histories that the tasks need, in the cache."""
+    _fill_cache(sweep, cluster)
+    return {name: _repairing(sweep, cluster, task, task.load_cohort) for name, task in sweep.tasks.items()}
+
+
+def _fill_cache(sweep: OpenSweep, cluster: Cluster) -> None:
+    shards = sweep.dataset.shards
+    if unextracted := [(task, shard) for task in sweep.aces_tasks for shard in task.missing_shards()]:
+        workers = cluster.start()
+        sweep.aces_tasks[0].folder.parent.keep_from_uploads()
+        jobs = [partial(extract_labels, sweep.aces_tasks.index(task), shard) for task, shard in unextracted]
+        with cluster.reporter.timed("prepare"):
+            workers.run_jobs(
+                "Running ACES on shards", jobs, [shards[shard].size for _, shard in unextracted], sweep.aces_tasks
+            )
+    tasks = list(sweep.tasks.values())
+    if missing := sorted(set().union(*(task.missing_shards() for task in tasks))):
+        workers = cluster.start()
+        tasks[0].folder.parent.keep_from_uploads()
+        jobs = [partial(prepare_shard, shard_number=shard) for shard in missing]
+        with cluster.reporter.timed("prepare"):
+            workers.run_jobs("Preparing shards", jobs, [shards[shard].size for shard in missing], tasks)
+
+
+def extract_labels(task: int, shard: int, tasks: list[AcesTask]) -> None:
+    tasks[task].extract(shard)
+
+
+def _repairing(sweep: OpenSweep, cluster: Cluster, task: PreparedTask, load: Callable[[], T]) -> T:
+    try:
+        return load()
+    except DamagedFileError:
+        cluster.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")
+        task.folder.delete()
+        _fill_cache(sweep, cluster)
+        return load()
+
+
+def audit(sweep: OpenSweep, cohorts: dict[str, Cohort], cluster: Cluster) -> dict[str, dict[str, Any]]:
+    """Look for leakage in each task, unless the cache has the answer."""
+    audits, tails = {}, sorted(sweep.settings.tails)
+    for name, task in sweep.tasks.items():
+        file = task.folder / f"audit-{digest(checks.VERSION, cohorts[name].fingerprint, sweep.reach, tails)}.json"
         try:
-            yield
-        finally:
-            self.seconds[stage] = self.seconds.get(stage, 0.0) + time.monotonic() - started
-
-    def plan(self, earlier: dict[str, Any] | None) -> Plan:
-        """`earlier` is the run's manifest, whose precision is kept."""
-        precision = self.resources.precision
-        if precision == "auto":
-            precision = earlier["precision"] if earlier else self.hardware.best_precision()
-        self.prepare()
-        cohorts = {name: self._repairing(task, task.load_cohort) for name, task in self.study.tasks.items()}
-        described = {name: self.study.glossary.describe(cohort.codes) for name, cohort in cohorts.items()}
-        audits = {name: self._audit(self.study.tasks[name], cohort) for name, cohort in cohorts.items()}
-        return Plan(self.study, cohorts, described, audits, precision)
-
-    def load(self, plan: Plan) -> dict[str, TaskData]:
-        sweep = self.study.sweep
-        raw = bool(self.study.computed or sweep.controls.of_history()) or any(
-            own.values for own in sweep.summarizers.values()
-        )
-        return {
-            name: self._repairing(task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw))
-            for name, task in self.study.tasks.items()
-        }
-
-    def compute(self, name: str, store: VectorStore, data: dict[str, TaskData], trials: list[Trial]) -> dict[str, Any]:
-        """Compute what the cache lacks of one summarizer's vectors for these trials. Returns the counts."""
-        needed = computations(store, data, (trial for trial in trials if trial.summarizer == name))
-        if missing := [trial for file, trial in needed.items() if not is_sound(file)]:
-            from cachedsum.distributed import stages
-
-            hardware = self.hardware
-            with self.timed("encode"):
-                stages.compute(name, store, missing, data, hardware, self.reporter)
-
-        def summaries(trials: Iterable[Trial]) -> int:
-            return sum(int(data[own.task].cohort.has_window(own.window).sum()) for own in trials if own.window)
-
-        size = sum(file.info().size for file in needed)
-        return {"distinct_texts": summaries(needed.values()), "encoded": summaries(missing), "bytes": size}
-
-    def encode(self, name: str, encoding: Encoding, on_cost: Callable[[dict[str, Any]], None]) -> CacheIndex:
-        """Encode what the cache lacks. Returns where all the needed vectors are."""
-        keys = encoding.keys
-        index = encoding.cache.index(keys, verify=True)
-        if not (missing := encoding.without(index.keys)):
-            self.reporter.note(f"Encoding {name}: all {len(keys):,} texts are in the cache.")
-            return index
-        from cachedsum.distributed import stages
-
-        hardware = self.hardware
-        with (
-            self.timed("encode"),
-            closing(stages.encode(name, encoding.cache, missing, hardware, self.reporter)) as costs,
-        ):
-            for cost in costs:
-                on_cost(cost)
-        index = encoding.cache.index(keys)
-        if len(index.keys) < len(keys):
-            raise DamagedFileError(f"Summaries vanished from {encoding.cache.root} during the run. Run it again.")
-        return index
-
-    def _audit(self, task: PreparedTask, cohort: Cohort) -> dict[str, Any]:
-        sweep = self.study.sweep
-        reach, tails = leakage.reach_of(sweep), sorted(sweep.tails)
-        file = task.folder / f"audit-{digest(checks.VERSION, cohort.fingerprint, reach, tails)}.json"
-        try:
-            audit = file.read_json()
+            found = file.read_json()
         except (FileNotFoundError, ValueError):
-            with self.timed("audit"):
-                data = self._repairing(task, partial(task.load_data, cohort, [], raw=True))
-                file.write_json(audit := checks.audit(data, reach, tails))
-        return leakage.with_acceptance(audit, sweep.accept_leakage.get(task.name, []))
+            with cluster.reporter.timed("audit"):
+                data = _repairing(sweep, cluster, task, partial(task.load_data, cohorts[name], [], raw=True))
+                file.write_json(found := checks.audit(data, sweep.reach, tails))
+        audits[name] = leakage.with_acceptance(found, sweep.settings.accept_leakage.get(name, []))
+    return audits
 
-    def prepare(self) -> None:
-        if unextracted := [task for task in self.study.aces_tasks if task.missing_shards()]:
-            from cachedsum.distributed import stages
 
-            hardware = self.hardware
-            with self.timed("prepare"):
-                stages.extract(unextracted, hardware, self.reporter)
-        tasks = list(self.study.tasks.values())
-        if missing := set().union(*(task.missing_shards() for task in tasks)):
-            from cachedsum.distributed import stages
+def introduce(plan: Plan, reporter: Reporter) -> None:
+    """Tell the user what the data is like."""
+    if plan.sweep.is_synthetic:
+        reporter.note("The data is SYNTHETIC, with a signal planted in each history. It says nothing about patients.")
+    reporter.note(f"Splits: {plan.sweep.splits.describe()}.")
+    for task, cohort in plan.cohorts.items():
+        about = plan.describe(task)
+        sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in about["splits"].items())
+        described = 1 - about["description_coverage"][UNDESCRIBED]
+        share = f"{described:.1%} of the events have a description" if described > 0 else "No code has a description"
+        reporter.note(f"Task {task} ({cohort.kind.name}): labels {sizes}. {share}.")
+        if delays := ", ".join(f"{pattern} by {duration}" for pattern, duration in cohort.delays.items()):
+            reporter.note(f"Task {task} delays {delays}.")
+        if cohort.kind.unlearned_classes:
+            reporter.note(f"Task {task}: some rows are of classes that train lacks, which no model can predict.")
+        for name, consequence in [("tuning", "trials stop early on loss"), ("held_out", "AUROC will be null")]:
+            if not about["splits"][name]["labels_vary"] and cohort.kind.criterion == "auroc":
+                reporter.note(f"Task {task}: {name} holds one class only, so {consequence}.")
+        for finding in about["audit"]["findings"]:
+            reporter.note(f"Task {task}. {leakage.describe(finding)}")
 
-            hardware = self.hardware
-            with self.timed("prepare"):
-                stages.prepare(tasks, missing, hardware, self.reporter)
 
-    def _repairing(self, task: PreparedTask, load: Callable[[], T]) -> T:
-        try:
-            return load()
-        except DamagedFileError:
-            self.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")
-            task.folder.delete()
-            self.prepare()
-            return load()
+def load_events(plan: Plan, cluster: Cluster) -> dict[str, TaskData]:
+    """Times and raw values double the memory, so they are loaded only if something reads them."""
+    sweep = plan.sweep
+    raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in sweep.summarizers.values())
+    raw = raw or bool(sweep.settings.controls.history_models())
+    return {
+        name: _repairing(
+            sweep, cluster, task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw)
+        )
+        for name, task in sweep.tasks.items()
+    }
+
+
+def encode_texts(
+    store: SummaryStore,
+    data: dict[str, TaskData],
+    needs: list[Need],
+    cluster: Cluster,
+    on_cost: Callable[[int, int, float], None],
+) -> SummaryStore:
+    """Run the summarizer's language model, if it has one, on the texts that the cache lacks."""
+    if not (cache := store.texts):
+        return store
+    passages = store.passages(data, needs)
+    keys = keys_of(passages)
+    index = cache.index(keys, verify=True)
+    if missing := not_yet_encoded(passages, index.keys):
+        workers = cluster.start()
+        store.begin()
+        with cluster.reporter.timed("encode"):
+            workers.encode(store, missing, on_cost)
+        if len((index := cache.index(keys)).keys) < len(keys):
+            raise DamagedFileError(f"Summaries vanished from {cache.root} during the run. Run it again.")
+    else:
+        cluster.reporter.note(f"Encoding {store.summarizer.name}: all {len(keys):,} texts are in the cache.")
+    return replace(store, encoded=index)
+
+
+def compute_summaries(
+    store: SummaryStore, data: dict[str, TaskData], needs: list[Need], cluster: Cluster
+) -> list[Need]:
+    """Fit the summarizer, if its summaries are stored, where the cache lacks them. Returns what was made."""
+    if missing := [need for file, need in store.files(data, needs).items() if not is_sound(file)]:
+        workers = cluster.start()
+        store.begin()
+        jobs, sizes = (
+            [partial(store.compute, need) for need in missing],
+            [len(data[need.task].cohort.label) for need in missing],
+        )
+        # A fit shows no progress until it ends, so a large one is given longer before it counts as stalled.
+        patience, cpus = max(max(sizes) / _LABELS_PER_STALL, 1), workers.hardware.wanted.cpus_per_trial
+        with cluster.reporter.timed("encode"):
+            workers.run_jobs(f"Computing {store.summarizer.name}", jobs, sizes, data, patience, num_cpus=cpus)
+    return missing

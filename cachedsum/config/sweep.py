@@ -1,88 +1,47 @@
-"""The sweep file's schema. N is the number of recent events that a model reads, S the number summarised."""
+"""The sweep file's keys. N is the number of recent events that a model reads, S the number summarised."""
 
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    JsonValue,
-    Tag,
-    model_validator,
+from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+
+from cachedsum.base.choices import (
+    ALL,
+    MIN_SUBJECTS,
+    IntegrationName,
+    KindName,
+    KindWithLanguageModel,
+    Precision,
+    Source,
+    SummarizerKind,
 )
-
-from cachedsum.base.choices import ALL, MIN_SUBJECTS, Integration, KindName, Precision, Source
-from cachedsum.base.durations import duration_microseconds
+from cachedsum.config.fields import (
+    MAX_N,
+    MAX_S,
+    AnyCase,
+    Axis,
+    Count,
+    Delays,
+    Dropout,
+    Epochs,
+    Layers,
+    LearningRate,
+    Name,
+    Patterns,
+    Section,
+    Seed,
+    SummaryLength,
+    T,
+    TailLength,
+    Text,
+    Texts,
+    Width,
+)
 
 MAX_TRIALS = 20_000
 MAX_SEARCH_TRIALS = 2_000
-MAX_N = 8_192
-MAX_S = 65_536
-MAX_PATTERNS = 1_000
-
-T = TypeVar("T")
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _distinct(values: list[T]) -> list[T]:
-    return list(dict.fromkeys(values))
-
-
-def _one_number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if isinstance(value, list):
-        raise ValueError("should be one number. To try several, list them under `grid`")
-    return value
-
-
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _summary_length(value: Any) -> int:
-    if _lowered(value) in ("all", ALL):
-        return ALL
-    if isinstance(value, bool) or not str(value).removesuffix(".0").isdecimal() or not 1 <= float(value) <= MAX_S:
-        raise ValueError(f"should be a whole number from 1 to {MAX_S:,}, or `all`")
-    return int(float(value))
-
-
-def _duration(text: str) -> str:
-    duration_microseconds(text)
-    return text
-
-
-Axis = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct), Field(min_length=1)]
-AnyCase = Annotated[T, BeforeValidator(_lowered)]
-Count = Annotated[int, BeforeValidator(_one_number), Field(ge=1)]
-TailLength = Annotated[Count, Field(le=MAX_N)]
-SummaryLength = Annotated[int, BeforeValidator(_summary_length)]
-Seed = Annotated[int, BeforeValidator(_one_number), Field(ge=0, lt=2**32)]
-Text = Annotated[str, Field(min_length=1)]
-Name = Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
-Patterns = Annotated[list[Text], BeforeValidator(_listed), Field(max_length=MAX_PATTERNS)]
-Delays = Annotated[dict[Text, Annotated[str, AfterValidator(_duration)]], Field(max_length=MAX_PATTERNS)]
-Epochs = Annotated[Count, Field(le=10_000)]
-LearningRate = Annotated[float, BeforeValidator(_one_number), Field(gt=0)]
-Width = Annotated[Count, Field(le=4096)]
-Layers = Annotated[Count, Field(le=48)]
-Dropout = Annotated[float, BeforeValidator(_one_number), Field(ge=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
-    )
 
 
 class Synthetic(Section):
@@ -91,7 +50,7 @@ class Synthetic(Section):
     subjects: Annotated[int, Field(ge=100, le=1_000_000)]
 
 
-class Task(Section):
+class TaskSettings(Section):
     labels: Text
     """A label table or a folder of them, an ACES task file, or `builtin:NAME`."""
     kind: AnyCase[KindName] | None = None
@@ -105,7 +64,7 @@ class Task(Section):
 
 
 class SummarizerSettings(Section):
-    kind: AnyCase[Literal["text", "pooled", "stats", "learned", "custom"]]
+    kind: AnyCase[SummarizerKind]
     model: Text | None = None
     """For `text` and `pooled`: a Hugging Face model's name, or a local folder."""
     revision: Text | None = None
@@ -118,13 +77,13 @@ class SummarizerSettings(Section):
     options: dict[str, JsonValue] = {}
     """The class's keyword arguments."""
     S: Axis[SummaryLength] | None = None
-    integration: Axis[AnyCase[Integration]] | None = None
+    integration: Axis[AnyCase[IntegrationName]] | None = None
     source: Axis[AnyCase[Source]] | None = None
     """These three replace the grid's, for this summarizer."""
 
     @property
     def has_language_model(self) -> bool:
-        return self.kind in ("text", "pooled")
+        return self.kind in get_args(KindWithLanguageModel)
 
     @model_validator(mode="before")
     @classmethod
@@ -132,7 +91,7 @@ class SummarizerSettings(Section):
         return {"kind": "custom", **content} if isinstance(content, Mapping) and content.get("class") else content
 
     @model_validator(mode="after")
-    def _has_its_own_keys(self) -> Self:
+    def _has_the_keys_of_its_kind(self) -> Self:
         of_model: dict[str, Any] = {"model": self.model, "revision": self.revision, "values": self.values}
         of_class: dict[str, Any] = {"class": self.class_path, "options": self.options, "folder": self.folder}
         for keys, applies in [(of_model, self.has_language_model), (of_class, self.kind == "custom")]:
@@ -187,7 +146,7 @@ class SettingAxes(Section):
 class Grid(SettingAxes):
     N: Axis[TailLength]
     S: Axis[SummaryLength] = [256]
-    integration: Axis[AnyCase[Integration]] = ["film"]
+    integration: Axis[AnyCase[IntegrationName]] = ["film"]
     source: Axis[AnyCase[Source]] = ["recent"]
     seed: Axis[Seed] = [0, 1, 2]
     learning_rate: Axis[LearningRate] | None = None
@@ -210,7 +169,7 @@ _RANGE_OR_LIST = Discriminator(lambda value: "[range]" if isinstance(value, Mapp
 RangeOr = Annotated[Annotated[Range, Tag("[range]")] | Annotated[Axis[T], Tag("[list]")], _RANGE_OR_LIST]
 
 
-class Search(SettingAxes):
+class SearchSettings(SettingAxes):
     """Optuna chooses among the grid's values, and among these."""
 
     trials: Annotated[Count, Field(le=MAX_SEARCH_TRIALS)] = 40
@@ -241,26 +200,37 @@ class Oracle(Section):
     S: Axis[SummaryLength]
     """The oracle reads the last N + S events."""
     N: Axis[TailLength] | None = None
-    """Oracles are the dearest trials, so they can be kept to some values of `grid.N`."""
+    """Oracles are the most expensive trials, so they can be kept to some values of `grid.N`."""
     max_events: TailLength = 2_048
     """What it reads at most with `S: all`."""
 
 
+_Variation = Annotated[T, "variation"]
+"""A control that repeats each cached trial with one change."""
+_HistoryModel = Annotated[T, "history model"]
+"""A control that is a model of the whole history."""
+
+
 class Controls(Section):
-    shuffled: bool = False
-    no_tail: bool = False
-    stale: Axis[Annotated[Count, Field(le=MAX_S)]] | None = None
+    """Each names a file in `runs/controls`."""
+
+    shuffled: _Variation[bool] = False
+    no_tail: _Variation[bool] = False
+    stale: _Variation[Axis[Annotated[Count, Field(le=MAX_S)]] | None] = None
     """How many events before the tail's start the summary ends."""
-    logistic: bool = False
-    trees: bool = False
+    logistic: _HistoryModel[bool] = False
+    trees: _HistoryModel[bool] = False
 
-    def of_cached(self, source: Source = "recent") -> list[dict[str, Any]]:
-        """The controls that repeat a cached cell with one change. A summary of the record's start cannot go stale."""
-        arms: list[dict[str, Any]] = [{"arm": arm} for arm in ("shuffled", "no_tail") if getattr(self, arm)]
-        return arms + [{"arm": "stale", "lag": lag} for lag in self.stale or () if source == "recent"]
+    def _chosen(self, sort: str) -> dict[str, Any]:
+        return {name: value for name, value in self if value and sort in Controls.model_fields[name].metadata}
 
-    def of_history(self) -> list[dict[str, Any]]:
-        return [{"arm": arm} for arm in ("logistic", "trees") if getattr(self, arm)]
+    def variations(self) -> list[tuple[str, int | None]]:
+        """Each one's name and, if it takes numbers, its lag."""
+        chosen = self._chosen("variation").items()
+        return [(name, lag) for name, value in chosen for lag in (value if isinstance(value, list) else [None])]
+
+    def history_models(self) -> list[str]:
+        return list(self._chosen("history model"))
 
 
 class Resources(Section):
@@ -285,10 +255,10 @@ class Sweep(Section):
 
     name: Name
     data: Text | None = None
-    tasks: dict[Name, Task] = {}
+    tasks: dict[Name, TaskSettings] = {}
     synthetic: Synthetic | None = None
     splits: Text | None = None
-    descriptions: Annotated[list[Text], BeforeValidator(_listed)] = []
+    descriptions: Texts = []
     exclude: Patterns = []
     delay: Delays = {}
     delay_billing: bool = True
@@ -301,7 +271,7 @@ class Sweep(Section):
     summarizers: dict[Name, SummarizerSettings]
     """Empty for a sweep of baselines and oracles alone."""
     grid: Grid
-    search: Search | None = None
+    search: SearchSettings | None = None
     oracle: Oracle | None = None
     controls: Controls = Controls()
     training: Training = Training()
@@ -313,28 +283,9 @@ class Sweep(Section):
         """The values of N within a search's limit."""
         return [n for n in self.grid.N if n <= ((self.search and self.search.max_N) or MAX_N)]
 
-    @property
-    def oracle_cells(self) -> list[dict[str, Any]]:
-        if (oracle := self.oracle) is None:
-            return []
-        return [
-            {"arm": "oracle", "N": n, "S": s} | ({"max_events": oracle.max_events} if s == ALL else {})
-            for n in self.tails
-            if n in (oracle.N or self.tails)
-            for s in oracle.S
-        ]
-
     def design_axes(self, summarizer: str) -> dict[str, list[Any]]:
-        own = self.summarizers[summarizer]
-        return {axis: getattr(own, axis) or getattr(self.grid, axis) for axis in ("S", "source", "integration")}
-
-    def cached_cells(self) -> list[dict[str, Any]]:
-        cells = {}
-        for summarizer in self.summarizers:
-            for n, s, source, integration in itertools.product(self.tails, *self.design_axes(summarizer).values()):
-                cell = cached_cell(summarizer, n, s, source, integration)
-                cells[tuple(cell.values())] = cell
-        return list(cells.values())
+        settings = self.summarizers[summarizer]
+        return {axis: getattr(settings, axis) or getattr(self.grid, axis) for axis in ("S", "source", "integration")}
 
     def setting_axes(self) -> dict[str, Any]:
         """Each varied setting's list of values or, in a search, its `Range`."""
@@ -363,7 +314,9 @@ class Sweep(Section):
             raise ValueError(f"the oracle would read more than {MAX_N:,} events. Lower oracle.S")
         if self.search and self.controls != Controls():
             raise ValueError("`controls` need a grid. Run them on the search's winner, or pass --set controls=null")
-        for width, heads in itertools.product(*(axes.get(own, [self.settings()[own]]) for own in ("width", "heads"))):
+        for width, heads in itertools.product(
+            axes.get("width", [self.model.width]), axes.get("heads", [self.model.heads])
+        ):
             _check_heads(width, heads)
         return self
 
@@ -375,23 +328,23 @@ class Sweep(Section):
         if self.search:
             trials = max(2 * self.search.trials + len(self.grid.seed) * (4 + oracles), cached)
         else:
-            cells = tails + cached * (1 + len(self.controls.of_cached())) + oracles
+            cells = tails + cached * (1 + len(self.controls.variations())) + oracles
             settings = math.prod(map(len, self.setting_axes().values()))
-            trials = len(self.grid.seed) * (cells * settings + len(self.controls.of_history()))
+            trials = len(self.grid.seed) * (cells * settings + len(self.controls.history_models()))
         if (trials := trials * max(len(self.tasks), 1)) > MAX_TRIALS:
             raise ValueError(f"the grid has {trials:,} trials and the limit is {MAX_TRIALS:,}. Split the sweep")
         return self
 
     @model_validator(mode="after")
     def _stale_has_an_effect(self) -> Self:
-        if self.controls.stale and {cell["source"] for cell in self.cached_cells()} == {"distant"}:
+        designs = [self.design_axes(name) for name in self.summarizers]
+        if (
+            self.controls.stale
+            and designs
+            and not any("recent" in axes["source"] or ALL in axes["S"] for axes in designs)
+        ):
             raise ValueError(
                 "`controls.stale` would change nothing, since a `distant` summary is of the record's start. "
                 "Add `recent` to grid.source, or remove the control"
             )
         return self
-
-
-def cached_cell(summarizer: str, n: int, s: int, source: Source, integration: Integration) -> dict[str, Any]:
-    source = "recent" if s == ALL else source  # the whole history is one window, from either end
-    return {"arm": "cached", "summarizer": summarizer, "N": n, "S": s, "integration": integration, "source": source}

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the sweeps inside the package, a checkout beside it.
 PACKAGED_SWEEPS = _PACKAGE / "sweeps" if (_PACKAGE / "sweeps").is_dir() else _PACKAGE.parent / "sweeps"
 
-SweepSource = str | os.PathLike[str] | Mapping[str, Any]
+SweepOrFile = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
@@ -43,7 +43,7 @@ class _StrictLoader(yaml.SafeLoader):
 _StrictLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
-def load_sweep(source: SweepSource, overrides: Overrides = ()) -> Sweep:
+def load_sweep(source: SweepOrFile, overrides: Overrides = ()) -> Sweep:
     """Read a sweep: a file, the name of a packaged sweep, or a mapping.
 
     `overrides` is `{"grid.N": [8]}` or, as on the command line, `["grid.N=[8]"]`. Each replaces its key whole.
@@ -95,7 +95,7 @@ def _parse_yaml(text: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         has_odd_space = "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode())
-        hint = " Replace its no-break spaces, which come from pasting, with plain ones." * has_odd_space
+        hint = " Replace its no-break spaces, which come from pasting, with plain ones." if has_odd_space else ""
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise InputError(f"{origin} cannot be read as YAML. Save it as plain UTF-8 text.") from None

@@ -28,7 +28,8 @@ def launchable_nodes() -> list[Node]:
     config = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
     heads, workers = [], []
     for name, kind in config.get("available_node_types", {}).items():
-        heads += [kind["resources"]] * (name == config["head_node_type"])
+        if name == config["head_node_type"]:
+            heads.append(kind["resources"])
         workers += [kind["resources"]] * kind.get("max_workers", config["max_workers"])
     return heads + sorted(workers, key=lambda node: -node.get("GPU", 0))[: config.get("max_workers")]
 
@@ -99,12 +100,14 @@ class Hardware:
         kinds = {name.rpartition(":")[2] for node in self.possible for name in node if "accelerator_type" in name}
         return "bfloat16" if self.device == "cuda" and kinds.isdisjoint(_WITHOUT_BFLOAT16) else "float32"
 
-    def stalled(self, title: str) -> CachedsumError:
+    def stalled(self, title: str, minutes: float | None = None) -> CachedsumError:
         cause = "a worker hangs, or other jobs hold the cluster"
         if not self.has_worker:
-            cause = f"no {'GPU ' * self.reserves_gpus}worker has arrived (see `ray status`, and your cloud's quota)"
+            worker = "GPU worker" if self.reserves_gpus else "worker"
+            cause = f"no {worker} has arrived (see `ray status`, and your cloud's quota)"
+        minutes = minutes or self.wanted.stall_minutes
         return CachedsumError(
-            f"{title} has not advanced for {self.wanted.stall_minutes:g} minutes and was stopped: {cause}. Finished "
+            f"{title} has not advanced for {minutes:g} minutes and was stopped: {cause}. Finished "
             "work is kept. Run the same command again, with a higher resources.stall_minutes if it was only slow."
         )
 

@@ -5,6 +5,7 @@ Neither is restored from a pickle. Both are told the recorded trials again, whic
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,8 +18,8 @@ from ray.tune.search.optuna import OptunaSearch
 from cachedsum.config.sweep import Range
 from cachedsum.distributed.monitor import Monitor
 from cachedsum.distributed.trainable import WORST_SCORE
-from cachedsum.distributed.tuning import Tuning
-from cachedsum.runs.folder import Outcome
+from cachedsum.distributed.tuning import TrialRunner
+from cachedsum.runs.outcome import Outcome, Point
 from cachedsum.runs.search import Search
 
 GRACE_EPOCHS, REDUCTION = 2, 3
@@ -37,20 +38,20 @@ def _distribution(name: str, values: list[Any] | Range) -> optuna.distributions.
 class _Searcher(OptunaSearch):
     """Gives each point that Optuna draws the next free trial id."""
 
-    def __init__(self, search: Search, spent: Mapping[str, Mapping[str, Any]], run_folder: str) -> None:
+    def __init__(self, search: Search, spent: Mapping[str, Outcome], run_folder: str) -> None:
         space = {name: _distribution(name, values) for name, values in search.space.items()}
         # With the seed of its first call, a resumed search would draw its first points again.
         super().__init__(space, sampler=optuna.samplers.TPESampler(seed=len(spent), constant_liar=True), **_OBJECTIVE)
         self._search, self._run_folder = search, run_folder
         self.free = [trial_id for trial_id in search.trial_ids if trial_id not in spent]
-        self.points: dict[str, dict[str, Any]] = {}
+        self.points: dict[str, Point] = {}
         for outcome in spent.values():
-            self.add_evaluated_point(outcome["point"], outcome["score"])
+            self.add_evaluated_point(outcome.point or {}, outcome.score or 0.0)
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        own_id = self.free[len(self.points)]
-        self.points[own_id] = point = super().suggest(trial_id) or {}
-        return self._search.trial(own_id, point).values() | {"run_folder": self._run_folder}
+        our_id = self.free[len(self.points)]
+        self.points[our_id] = point = super().suggest(trial_id) or {}
+        return self._search.trial(our_id, point).row() | {"run_folder": self._run_folder}
 
 
 class _SearchMonitor(Monitor):
@@ -70,18 +71,18 @@ class _SearchMonitor(Monitor):
         history = list(self._epochs[trial.config["trial_id"]].values())
         if history and "stop_run" not in trial.last_result:
             best = max(history, key=lambda record: record["score"])
-            outcome = {key: value for key, value in best.items() if key.startswith("tuning_")}
-            outcome |= {"epochs": len(history), "train_seconds": sum(record["seconds"] for record in history)}
-            self.finish(trial.config["trial_id"], outcome | {"status": "pruned"})
+            scores = {key: value for key, value in best.items() if key.startswith("tuning_")}
+            outcome = Outcome("pruned", epochs=len(history), train_seconds=sum(epoch["seconds"] for epoch in history))
+            self.finish(trial.config["trial_id"], outcome.with_scores(scores))
 
     def finish(self, trial_id: str, outcome: Outcome) -> None:
-        if outcome["status"] != "failed":  # a failure is no result, and its place is drawn again in the next run
-            outcome |= {"point": self._searcher.points[trial_id], "score": self._scores.get(trial_id, WORST_SCORE)}
-            outcome["history"] = list(self._epochs[trial_id].values())
+        if outcome.status != "failed":  # a failure is no result, and its place is drawn again in the next run
+            point, score = self._searcher.points[trial_id], self._scores.get(trial_id, WORST_SCORE)
+            outcome = replace(outcome, point=point, score=score, history=list(self._epochs[trial_id].values()))
         super().finish(trial_id, outcome)
 
 
-def _scheduler(search: Search, spent: Mapping[str, Mapping[str, Any]]) -> ASHAScheduler:
+def _scheduler(search: Search, spent: Mapping[str, Outcome]) -> ASHAScheduler:
     epochs = search.space.get("max_epochs") or [search.sweep.training.max_epochs]
     assert isinstance(epochs, list)
     # At `max_t` ASHA stops every trial, before it could report its outcome.
@@ -92,22 +93,22 @@ def _scheduler(search: Search, spent: Mapping[str, Mapping[str, Any]]) -> ASHASc
     for trial_id, outcome in spent.items():
         earlier: Any = SimpleNamespace(trial_id=trial_id)
         scheduler.on_trial_add(earlier, earlier)
-        for record in outcome["history"]:
-            scheduler.on_trial_result(earlier, earlier, record)
+        for epoch in outcome.history or ():
+            scheduler.on_trial_result(earlier, earlier, epoch)
     return scheduler
 
 
-def run_search(search: Search, tuning: Tuning) -> tune.ResultGrid:
+def run_search(search: Search, runner: TrialRunner) -> tune.ResultGrid:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    ledger, spent = tuning.ledger, search.spent(tuning.ledger.outcomes)
-    searcher = _Searcher(search, spent, str(ledger.folder.root))
+    record, spent = runner.record, search.spent(runner.record.outcomes)
+    searcher = _Searcher(search, spent, str(record.folder.root))
     # One share for all, that of the largest trial, lets every trial reuse the actor of the one before.
-    largest = {name: own.max if isinstance(own, Range) else own[-1] for name, own in search.space.items()}
-    share = tuning.gpu_share(search.trial("", largest))
-    concurrency = min(tuning.slots(share), max(len(search.trial_ids) // _ROUNDS, 2), len(searcher.free))
-    with tuning.reporter.stage(f"Searching {search.task}, {search.arm}", len(searcher.free)) as stage:
-        return tuning.fit(
-            _SearchMonitor(searcher, stage, dict.fromkeys(searcher.free, 1.0), tuning.hardware, ledger),
+    largest = {name: values.max if isinstance(values, Range) else values[-1] for name, values in search.space.items()}
+    share = runner.gpu_share(search.trial("", largest))
+    concurrency = min(runner.slots(share), max(len(search.trial_ids) // _ROUNDS, 2), len(searcher.free))
+    with runner.reporter.progress(f"Searching {search.task}, {search.arm}", len(searcher.free)) as progress:
+        return runner.fit(
+            _SearchMonitor(searcher, progress, dict.fromkeys(searcher.free, 1.0), runner.hardware, record),
             dict.fromkeys(searcher.free, share),
             concurrency,
             {},

@@ -13,12 +13,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
-from ray._private import ray_constants
 
 from cachedsum.base.errors import InputError
+from cachedsum.distributed import ray_internals
 
 PRIVATE_RAY_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback, and look up no route
@@ -63,9 +62,8 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
         stack.enter_context(_quiet())
         if not ray.is_initialized():
             address = address or os.environ.get("RAY_ADDRESS", "local")
-            # Under `uv run`, Ray would upload the working directory, patient files and all.
-            stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-            stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _on_raylet_message))
+            stack.enter_context(ray_internals.no_upload_under_uv())
+            stack.enter_context(ray_internals.node_messages_to(_tell_of_lost_nodes))
             on_terminate = signal.getsignal(signal.SIGTERM)
             if is_private := address in ("local", ""):
                 _start_private(stack)
@@ -76,9 +74,8 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
         yield is_private
 
 
-def _on_raylet_message(message: Mapping[str, Any], **_: Any) -> None:
-    """Ray would print pages of coloured log for a lost node, whatever it is told."""
-    if any("marked dead" in line for line in message["lines"]):
+def _tell_of_lost_nodes(lines: list[str]) -> None:
+    if any("marked dead" in line for line in lines):
         print("A node was lost. Its work in flight starts again.", file=sys.stderr)
 
 
@@ -129,10 +126,10 @@ def _start_private(stack: ExitStack) -> None:
     users_home = {"HOME": str(Path.home())}
     token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _process_token}
     stack.enter_context(environment(PRIVATE_RAY_ENVIRONMENT | token))
-    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+    stack.enter_context(ray_internals.loopback_only())
     stack.callback(ray.shutdown, wait_for_processes=True)
     with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase(), "RAY_TMPDIR": folder}):
-        _init("local", users_home, include_dashboard=False, _temp_dir=folder)
+        _init("local", users_home, include_dashboard=False, **ray_internals.files_in(folder))
 
 
 _process_token = secrets.token_hex(32)

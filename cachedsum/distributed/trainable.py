@@ -10,9 +10,10 @@ from ray import tune
 from cachedsum.base.errors import DivergedError, explain, messages_withheld
 from cachedsum.config.sweep import Resources
 from cachedsum.data.cohort import TaskData
-from cachedsum.runs.folder import OUTCOME, Outcome, RunFolder
+from cachedsum.runs.folder import RunFolder
+from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
-from cachedsum.summaries.sources import SummarySource
+from cachedsum.summaries.store import SummaryStore
 
 WORST_SCORE = -1e30
 
@@ -25,11 +26,11 @@ class Shared:
     """What every trial is given. The large parts stay in the object store, one copy per node."""
 
     data: dict[str, "ray.ObjectRef[TaskData]"]
-    sources: dict[str, "ray.ObjectRef[SummarySource]"]
+    stores: dict[str, "ray.ObjectRef[SummaryStore]"]
     folder: RunFolder
     device: str
     resources: Resources
-    session: str
+    call_id: str
 
 
 class _Reports:
@@ -60,11 +61,11 @@ class _Reports:
 
 
 def trainable(config: dict[str, Any], shared: Shared) -> None:
-    trial = Trial.of(config)
+    trial = Trial.from_row(config)
     reports = _Reports(shared.resources.stall_minutes, 0 if trial.stage == "search" else _REPORT_INTERVAL_SECONDS)
     try:
-        # A worker can be lost after it has stored its result, and before Tune has heard of it.
         with messages_withheld():
+            # A worker can be lost after it has stored its result, and before Tune has heard of it.
             outcome = shared.folder.finished(trial.trial_id) or _train(trial, shared, reports)
     except Exception as error:
         if not (message := explain(error)):
@@ -72,21 +73,22 @@ def trainable(config: dict[str, Any], shared: Shared) -> None:
         if isinstance(error, OSError):  # storage has failed, and would fail every other trial after its training
             return reports.send({"stop_run": message})
         is_bad_draw = isinstance(error, DivergedError) and trial.stage == "search"
-        outcome = {"status": "pruned" if is_bad_draw else "failed", "error": message, "score": WORST_SCORE}
-    reports.send({key: value for key, value in outcome.items() if key in (*OUTCOME.names, "score")})
+        return reports.send({"status": "pruned" if is_bad_draw else "failed", "error": message, "score": WORST_SCORE})
+    reports.send(outcome.columns())
 
 
 def _train(trial: Trial, shared: Shared, reports: _Reports) -> Outcome:
-    import torch
+    import torch  # here, since the driver imports this file too
 
     from cachedsum.model.training import Listener
-    from cachedsum.runs.execution import Execution
+    from cachedsum.runs.run_trial import TrialRun
 
     torch.set_num_threads(shared.resources.cpus_per_trial)
-    inputs = ray.get(shared.data[trial.task]), ray.get(shared.sources[trial.summarizer]) if trial.summarizer else None
+    data = ray.get(shared.data[trial.task])
+    store = ray.get(shared.stores[trial.summarizer]) if trial.summarizer else None
     listener = Listener(reports.on_epoch, reports.on_step)
     cuda_graphs = shared.resources.cuda_graphs and shared.device == "cuda"
     try:
-        return Execution(trial, *inputs, shared.folder, shared.device, listener, cuda_graphs, shared.session).run()
+        return TrialRun(trial, data, store, shared.folder, shared.device, listener, cuda_graphs, shared.call_id).run()
     finally:
         torch.cuda.empty_cache()

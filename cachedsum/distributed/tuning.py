@@ -1,27 +1,23 @@
 """Running trials with Ray Tune."""
 
 import uuid
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 import ray
 from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
-from cachedsum.base.progress import Reporter
 from cachedsum.data.cohort import TaskData
 from cachedsum.distributed import stages
-from cachedsum.distributed.hardware import Hardware
 from cachedsum.distributed.monitor import Monitor
 from cachedsum.distributed.session import environment
 from cachedsum.distributed.tensorboard import TensorBoardLogger
 from cachedsum.distributed.trainable import Shared, trainable
-from cachedsum.runs import workload
-from cachedsum.runs.ledger import Ledger
-from cachedsum.runs.plan import Plan
+from cachedsum.runs import costs
+from cachedsum.runs.record import RunRecord
 from cachedsum.runs.trials import Trial
-from cachedsum.summaries.sources import SummarySource
+from cachedsum.summaries.store import SummaryStore
 
 _TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
@@ -29,52 +25,35 @@ _TUNE_ENVIRONMENT = {
 }
 
 
-@dataclass(frozen=True)
-class Tuning:
+class TrialRunner:
     """Starts a new Tuner for each set of trials. Tune also returns normally after Ctrl-C."""
 
-    plan: Plan
-    shared: Shared
-    ledger: Ledger
-    hardware: Hardware
-    reporter: Reporter
-
-    @classmethod
-    def of(
-        cls,
-        plan: Plan,
-        data: dict[str, TaskData],
-        sources: dict[str, SummarySource],
-        ledger: Ledger,
-        hardware: Hardware,
-        reporter: Reporter,
-    ) -> Self:
+    def __init__(
+        self, workers: stages.Workers, record: RunRecord, data: dict[str, TaskData], stores: dict[str, SummaryStore]
+    ) -> None:
         """Empties `data`, so that the driver holds no second copy of it."""
-        shared = Shared(
-            {task: ray.put(data.pop(task)) for task in list(data)},
-            {name: ray.put(source) for name, source in sources.items()},
-            ledger.folder,
-            hardware.device,
-            plan.study.sweep.resources,
-            uuid.uuid4().hex,
+        self.hardware, self.reporter, self.record, self.plan = workers.hardware, workers.reporter, record, record.plan
+        shared_data = {task: ray.put(data.pop(task)) for task in list(data)}
+        shared_stores = {name: ray.put(store) for name, store in stores.items()}
+        self.shared = Shared(
+            shared_data, shared_stores, record.folder, self.hardware.device, self.hardware.wanted, uuid.uuid4().hex
         )
-        return cls(plan, shared, ledger, hardware, reporter)
 
     def gpu_share(self, trial: Trial) -> float:
-        return workload.gpu_share(trial, self.plan.cohorts[trial.task], self.shared.resources)
+        return costs.gpu_share(trial, self.plan.cohorts[trial.task], self.shared.resources)
 
     def slots(self, gpu_share: float) -> int:
         return self.hardware.slots(self.shared.resources.cpus_per_trial, gpu_share)
 
     def run_trials(self, trials: list[Trial]) -> tune.ResultGrid:
         """The longest go first."""
-        work = {trial.trial_id: workload.trial_cost(trial, self.plan.cohorts[trial.task]) for trial in trials}
+        work = {trial.trial_id: costs.trial_cost(trial, self.plan.cohorts[trial.task]) for trial in trials}
         trials = sorted(trials, key=lambda trial: -work[trial.trial_id])
-        configs = [trial.values() | {"run_folder": str(self.ledger.folder.root)} for trial in trials]
+        configs = [trial.row() | {"run_folder": str(self.record.folder.root)} for trial in trials]
         shares = {trial.trial_id: self.gpu_share(trial) for trial in trials}
-        with self.reporter.stage("Training trials", len(trials), sum(work.values())) as stage:
+        with self.reporter.progress("Training trials", len(trials), sum(work.values())) as progress:
             return self.fit(
-                Monitor(stage, work, self.hardware, self.ledger),
+                Monitor(progress, work, self.hardware, self.record),
                 shares,
                 min(self.slots(min(shares.values())), len(trials)),
                 {key: tune.choice(list({config[key] for config in configs})) for key in configs[0]},
@@ -86,7 +65,7 @@ class Tuning:
     ) -> tune.ResultGrid:
         """One trial for each id in `shares`, which gives its part of a GPU."""
         on_gpu, cpus = self.hardware.reserves_gpus, self.shared.resources.cpus_per_trial
-        experiments = self.ledger.folder.root / "tune"
+        experiments = self.record.folder.root / "tune"
         experiments.make_private_folder()
         criteria = {cohort.kind.criterion for cohort in self.plan.cohorts.values()}
         with environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrency)}):
@@ -94,15 +73,17 @@ class Tuning:
                 tune.with_resources(
                     tune.with_parameters(trainable, shared=self.shared),
                     lambda config: tune.PlacementGroupFactory(
-                        [{"CPU": cpus, "GPU": shares[config["trial_id"]] * on_gpu}]
+                        [{"CPU": cpus, "GPU": shares[config["trial_id"]] if on_gpu else 0}]
                     ),
                 ),
                 param_space=space,
                 tune_config=tune.TuneConfig(
                     num_samples=len(shares),
                     reuse_actors=True,
-                    trial_name_creator=lambda trial: Trial.of(trial.config).name,
-                    trial_dirname_creator=lambda trial: f"{Trial.of(trial.config).name}_{trial.config['trial_id'][:6]}",
+                    trial_name_creator=lambda trial: Trial.from_row(trial.config).name,
+                    trial_dirname_creator=lambda trial: (
+                        f"{Trial.from_row(trial.config).name}_{trial.config['trial_id'][:6]}"
+                    ),
                     **options,
                 ),
                 run_config=tune.RunConfig(

@@ -1,15 +1,16 @@
 """A trial's inputs as ready tensors, of which batches are slices."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cachedsum.data.cohort import PADDING, Cohort, TaskData
+from cachedsum.data.cohort import PADDING, TaskData
 from cachedsum.data.splits import TRAIN
-from cachedsum.model.network import EVENT_FEATURES, Batch
+from cachedsum.model.batch import EVENT_FEATURES, Batch
 
 _EVENTS_AT_ONCE = 1 << 20
 SUMMARY_LIMIT = 10.0
@@ -34,24 +35,10 @@ class Summaries:
         fitted -= mean
         spread = np.sqrt(np.square(fitted, out=fitted).mean(axis=0, dtype=np.float64)).astype(np.float32)
         spread[spread < _CONSTANT_SPREAD] = 1
-        return cls.scaled(vectors, present, mean, spread)
-
-    @classmethod
-    def scaled(cls, vectors: np.ndarray, present: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> "Summaries":
         scaled = vectors - mean
         scaled /= spread
         scaled[~present] = 0
         return cls(scaled.clip(-SUMMARY_LIMIT, SUMMARY_LIMIT, out=scaled), present, mean, spread)
-
-    def shuffled(self, cohort: Cohort, seed: int) -> "Summaries":
-        """Each row that has a summary gets another subject's, from the same split."""
-        vectors, random = self.vectors.copy(), np.random.default_rng(seed)
-        for split in np.unique(cohort.split):
-            rows = np.flatnonzero(self.present & (cohort.split == split))
-            subjects, subject = np.unique(cohort.subject_id[rows], return_inverse=True)
-            rows = rows[np.argsort(random.permutation(len(subjects))[subject], kind="stable")]
-            vectors[rows] = self.vectors[np.roll(rows, len(rows) // 2)]
-        return replace(self, vectors=vectors)
 
 
 def gather_tails(data: TaskData, events: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -121,9 +108,11 @@ class Inputs:
             stop = min(first + size, len(rows))
             pieces = []
             while first < stop:
-                count = 1 if piece_events is None else -(-(stop - first) * (int(lengths[first]) + 1) // piece_events)
-                own = slice(first, first := first + -(-(stop - first) // count))
-                pieces.append(self.batch(index[own], lengths[own]))
+                events_left = (stop - first) * (int(lengths[first]) + 1)
+                pieces_left = 1 if piece_events is None else math.ceil(events_left / piece_events)
+                piece = slice(first, first + math.ceil((stop - first) / pieces_left))
+                pieces.append(self.batch(index[piece], lengths[piece]))
+                first = piece.stop
             yield pieces
 
     def batch_order(self, rows: np.ndarray, size: int) -> np.ndarray:

@@ -5,43 +5,25 @@ What is unusual about it:
 - Only the class token's output is used, so the last layer computes nothing else. Its key and value projections are
   folded into that one query, which is exact.
 - Keys have no bias, because the softmax cancels it.
+- How the summary gets in is left to one of the `integrations`.
 
 Shapes: B rows, T events, D width, H heads.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cachedsum.base.choices import Integration
+from cachedsum.base.choices import IntegrationName
 from cachedsum.base.matmul import Linear
+from cachedsum.model.batch import EVENT_FEATURES, Batch
+from cachedsum.model.integrations import integration_named
 
 if TYPE_CHECKING:
     from cachedsum.config.sweep import Architecture
-
-EVENT_FEATURES = 3
-"""Scaled time since the previous event, scaled value (0 if there is none), and whether there is a value."""
-
-
-class Batch(NamedTuple):
-    tokens: Tensor
-    """[B, T]"""
-    features: Tensor
-    """[B, T, EVENT_FEATURES]"""
-    lengths: Tensor | None
-    """[B]; None if no row is padded."""
-    summary: Tensor | None = None
-    """[B, summary width], standardised."""
-    has_summary: Tensor | None = None
-    """[B] bool; false where the summary's window is empty."""
-
-
-def blank_batch(rows: int, events: int, summary_width: int) -> Batch:
-    tokens, features = torch.zeros(rows, events, dtype=torch.int32), torch.zeros(rows, events, EVENT_FEATURES)
-    return Batch(tokens, features, None, torch.zeros(rows, summary_width), torch.ones(rows, dtype=torch.bool))
 
 
 class Layer(nn.Module):
@@ -90,18 +72,16 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    direct: Tensor
-
     def __init__(
         self,
         settings: "Architecture",
         vocabulary: int,
-        integration: Integration | None = None,
+        integration: IntegrationName | None = None,
         summary_width: int = 0,
         outputs: int = 1,
     ) -> None:
         super().__init__()
-        width, self.integration = settings.width, integration
+        width, self.integration = settings.width, integration_named(integration)
         self.code_embedding = nn.Embedding(vocabulary, width)
         self.feature_embedding = nn.Linear(EVENT_FEATURES, width, bias=False)
         self.class_token = nn.Parameter(torch.randn(width))
@@ -109,17 +89,7 @@ class Network(nn.Module):
         self.final_norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, outputs)
         # Made last, so that for one seed every arm draws the same initial values for the weights above.
-        if integration == "film":
-            self.film = Linear(summary_width, 2 * width)  # gives gamma - 1 and beta, so zero is the identity
-            nn.init.zeros_(self.film.weight)
-            nn.init.zeros_(self.film.bias)
-        elif integration == "token":
-            self.summary_token = Linear(summary_width, width)
-        elif integration == "direct":
-            # Row 0 is the intercept. Training sets these before its first step, and the tail then corrects them.
-            self.register_buffer("direct", torch.zeros(1 + summary_width, outputs))
-            nn.init.zeros_(self.head.weight)
-            nn.init.zeros_(self.head.bias)
+        self.integration.add_weights(self, width, summary_width)
 
     def forward(self, batch: Batch) -> Tensor:
         """[B], or [B, classes] for a multiclass label."""
@@ -132,35 +102,15 @@ class Network(nn.Module):
             states = layer(states, mask)
         assert isinstance(last, Layer)
         outputs = self.head(self.final_norm(last.read_out(states, mask)))
-        if self.integration == "direct":
-            assert batch.summary is not None
-            outputs = outputs + torch.addmm(self.direct[0], batch.summary, self.direct[1:])
+        outputs = self.integration.change_outputs(self, outputs, batch)
         return outputs if self.head.out_features > 1 else outputs[:, 0]
 
     def embed(self, batch: Batch) -> Tensor:
         """[B, 1 + T, D]: the class token, then the events."""
-        codes = self.code_embedding(batch.tokens)
-        if self.integration == "film":
-            summary, present = _summary_of(batch)
-            scale, shift = (self.film(summary) * present)[:, None].chunk(2, dim=-1)
-            codes = torch.addcmul(shift, codes, 1 + scale)  # the paper's equations 1-3
-        events = codes + self.feature_embedding(batch.features)
-        if self.integration == "token":
-            summary, present = _summary_of(batch)
-            # A row that has a summary has a full tail, so its oldest event is the last.
-            events[:, -1] = torch.where(present, self.summary_token(summary), events[:, -1])
+        codes = self.integration.change_codes(self, self.code_embedding(batch.tokens), batch)
+        events = self.integration.change_events(self, codes + self.feature_embedding(batch.features), batch)
         events = events + _positions(events.shape[1], events.shape[2], events.device)
         return torch.cat([self.class_token.expand(len(events), 1, -1), events], dim=1)
-
-
-def _summary_of(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The summary at about unit length, and [B, 1] flags for whether there is one.
-
-    Adam moves every weight by about the learning rate. Without the division, one step would move a projection of
-    768 correlated inputs by nearly 1, and FiLM would drown the tail in noise.
-    """
-    assert batch.summary is not None and batch.has_summary is not None
-    return batch.summary / math.sqrt(batch.summary.shape[1]), batch.has_summary[:, None]
 
 
 def _positions(events: int, width: int, device: torch.device) -> Tensor:

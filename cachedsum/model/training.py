@@ -4,11 +4,10 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,17 +15,15 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 
-from cachedsum.base.choices import Integration
+from cachedsum.base.choices import IntegrationName
 from cachedsum.base.errors import DivergedError
 from cachedsum.data.label_kinds import LabelKind, Scores
 from cachedsum.data.splits import TRAIN, TUNING
+from cachedsum.model.batch import Batch
 from cachedsum.model.graphs import ReplayedStep
 from cachedsum.model.inputs import Inputs
-from cachedsum.model.memory import peak_bytes
-from cachedsum.model.network import Batch, Network, blank_batch
-from cachedsum.tabular import linear
+from cachedsum.model.network import Network
 
 if TYPE_CHECKING:
     from cachedsum.config.sweep import Architecture, Training
@@ -35,7 +32,6 @@ MAX_GRADIENT_NORM = 1.0
 # On a CPU a batch goes through in pieces that stay in the cache. The summed gradient is the whole batch's.
 _PIECE_EVENTS = {"cpu": 2_304, "cuda": None}
 _PREDICTION_BATCHES = 4
-_FAKED_ABOVE_EVENTS = 10_000
 _STEPS_PER_CALL = 16  # Lightning's hooks take a millisecond per call, and a step at N=8 about ten
 
 EpochRecord = dict[str, float | None]
@@ -44,11 +40,11 @@ Pieces = list[tuple[Batch, Tensor]]
 
 
 @dataclass(frozen=True)
-class Fitted:
+class TrainedNetwork:
     network: Network
     history: list[EpochRecord]
     best_epoch: int
-    """0 if training did not improve on the start that `direct` gives."""
+    """0 if training did not improve on the start that the integration fitted."""
     stopped_on: str
     train_seconds: float
     tuning_prediction: np.ndarray
@@ -93,19 +89,7 @@ def predict(network: Network, inputs: Inputs, rows: np.ndarray, batch_size: int)
     return kind.predict(outputs[rows])
 
 
-def _fit_direct_path(inputs: Inputs) -> Tensor:
-    """A linear model of the summary alone, with the ridge penalty that is best on `tuning`."""
-    assert inputs.summaries
-    cohort, vectors = inputs.cohort, inputs.summaries.vectors
-    train, tuning, targets = cohort.rows(TRAIN), cohort.rows(TUNING), cohort.kind.targets(cohort.label)
-
-    def tuning_loss(fitted: np.ndarray) -> float:
-        return linear.mean_loss(cohort.kind, linear.outputs_of(fitted, vectors[tuning]), targets[tuning])
-
-    return torch.from_numpy(min(linear.ridge_path(vectors[train], targets[train], cohort.kind), key=tuning_loss))
-
-
-class _Trial(LightningModule):
+class _Module(LightningModule):
     """Lightning is handed step numbers only: the batches are slices of tensors that are on the device already."""
 
     def __init__(
@@ -151,9 +135,8 @@ class _Trial(LightningModule):
             self._listener.on_step()
 
     def on_train_start(self) -> None:
-        if self.network.integration == "direct":
-            started = time.perf_counter()
-            self.network.direct.copy_(_fit_direct_path(self._inputs))
+        started = time.perf_counter()
+        if self.network.integration.fit_start(self.network, self._inputs):
             self._validate(0)
             self.seconds += time.perf_counter() - started
 
@@ -162,7 +145,7 @@ class _Trial(LightningModule):
         self.network.train()
         scores = self._kind.score(self._inputs.cohort.label[self._tuning_rows], prediction)
         self.stopped_on, score = self._kind.stopping_score(scores)
-        if score > self._best_score:
+        if score > self._best_score:  # kept in memory: docs/development.md says why not by ModelCheckpoint
             self._best_score, self.best_epoch, self.best_prediction = score, epoch, prediction
             self.best_weights = {name: weight.clone() for name, weight in self.network.state_dict().items()}
         return score, tuning_columns(self._kind, scores) | {"score": self._best_score}
@@ -187,16 +170,16 @@ def fit(
     inputs: Inputs,
     architecture: "Architecture",
     settings: "Training",
-    integration: Integration | None,
+    integration: IntegrationName | None,
     seed: int,
     listener: Listener | None = None,
     cuda_graphs: bool = False,
-) -> Fitted:
+) -> TrainedNetwork:
     torch.manual_seed(seed)
     cohort = inputs.cohort
     network = Network(architecture, cohort.vocabulary_size, integration, inputs.summary_width, cohort.kind.outputs)
     torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
-    trial = _Trial(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
+    trial = _Module(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
     with _quiet_lightning(), flushed_denormals():
         Trainer(
             accelerator=inputs.device,
@@ -208,40 +191,9 @@ def fit(
         ).fit(trial)
     network.load_state_dict(trial.best_weights)
     network.to(inputs.device).eval()
-    return Fitted(network, trial.history, trial.best_epoch, trial.stopped_on, trial.seconds, trial.best_prediction)
-
-
-@cache
-def step_memory_mb(
-    architecture: "Architecture",
-    vocabulary: int,
-    integration: Integration | None,
-    summary_width: int,
-    shape: tuple[int, int],
-    device: str,
-    kind: LabelKind,
-) -> float:
-    """The peak of one step on a whole batch of [rows, events]: weights, Adam's state, activations and gradients."""
-    # A CPU would spend seconds, and memory that training in pieces never needs. Tensors without values give the same.
-    with FakeTensorMode() if device == "cpu" and shape[0] * shape[1] > _FAKED_ABOVE_EVENTS else nullcontext():
-        with torch.device(device):
-            network = Network(architecture, vocabulary, integration, summary_width, kind.outputs)
-        return _step_bytes(network, summary_width, shape, device, kind) / 1e6
-
-
-def _step_bytes(network: Network, summary_width: int, shape: tuple[int, int], device: str, kind: LabelKind) -> int:
-    optimiser = optimiser_for(network, 0.0)
-
-    def step(rows: int, events: int) -> Tensor:
-        with torch.device(device):
-            batch = blank_batch(rows, events, summary_width)
-            labels = torch.zeros(rows, dtype=torch.int64 if kind.outputs > 1 else None)
-        return train_step(network, optimiser, [(batch, labels)], kind)
-
-    step(1, 1)  # creates Adam's state
-    optimiser.zero_grad()
-    state: list[Any] = [tensor for moments in optimiser.state.values() for tensor in moments.values()]
-    return peak_bytes(lambda: step(*shape), [*network.parameters(), *state])
+    return TrainedNetwork(
+        network, trial.history, trial.best_epoch, trial.stopped_on, trial.seconds, trial.best_prediction
+    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 from cachedsum.base.choices import ALL
 from cachedsum.config.sweep import Sweep
 from cachedsum.data.cohort import Cohort
+from cachedsum.runs.cells import cached_cells
 
 FEW = 0.05
 """A cell is pointless if it differs from a cheaper one in a smaller share of the train rows than this."""
@@ -23,7 +24,7 @@ def _pointless(task: str, cohort: Cohort, sweep: Sweep) -> Iterator[dict[str, An
         text = f"{cell}: {share:.1%} of the histories exceed {events:,} events, so {consequence}."
         return {"task": task, "N": n, "S": s, "source": source, "text": text}
 
-    cached, tails = sweep.cached_cells(), sorted(sweep.tails)
+    cached, tails = cached_cells(sweep), sorted(sweep.tails)
     for shorter, n in zip([None, *tails], tails, strict=False):
         if shorter and cohort.share_longer_than(shorter) < FEW:
             yield finding(shorter, f"the model reads what it reads at N={shorter}", n)
@@ -31,9 +32,11 @@ def _pointless(task: str, cohort: Cohort, sweep: Sweep) -> Iterator[dict[str, An
             yield finding(n, "there is nothing to summarise, and an oracle reads no more", n)
         else:
             for summarizer in sweep.summarizers:
-                own = [cell for cell in cached if (cell["summarizer"], cell["N"]) == (summarizer, n)]
-                sizes = sorted({cell["S"] for cell in own}, key=lambda size: (size == ALL, size))
-                has_both_ends = len({cell["source"] for cell in own}) > 1
+                windows = [
+                    cell.window for cell in cached if cell.window and (cell.summarizer, cell.N) == (summarizer, n)
+                ]
+                sizes = sorted({window.size for window in windows}, key=lambda size: (size == ALL, size))
+                has_both_ends = len({window.source for window in windows}) > 1
                 for smaller, s in zip([None, *sizes], sizes, strict=False):
                     if smaller and cohort.share_longer_than(n + smaller) < FEW:
                         yield finding(n + smaller, f"the summary is that of S={smaller}", n, s)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +12,19 @@ import pyarrow.parquet as pq
 
 from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import digest
-from cachedsum.base.storage import Location
+from cachedsum.base.storage import Location, PathLike
 from cachedsum.config.sweep import Sweep
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.excerpt import unpack_texts
-from cachedsum.data.label_kinds import METRICS
+from cachedsum.data.predictions import label_table
 from cachedsum.data.splits import HELD_OUT
-from cachedsum.runs.trials import AXES
+from cachedsum.runs.outcome import PENDING, SCHEMA, Outcome
+from cachedsum.runs.trials import AXES, Row, safe_name
+from cachedsum.summaries.summarizer import State, Summarizer
+
+if TYPE_CHECKING:
+    from analysis.manifest import Manifest
 
 FORMAT_VERSION = 1
 TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
@@ -29,23 +34,17 @@ PLANNED = pa.schema(
     | dict.fromkeys(("learning_rate", "dropout"), pa.float64())
     | {"number": pa.int64()}
 )
-OUTCOME = pa.schema(
-    {"status": pa.string()}
-    | dict.fromkeys((*METRICS, "tuning_auroc", "tuning_mae", "tuning_loss"), pa.float64())
-    | dict.fromkeys(("epochs", "best_epoch"), pa.int64())
-    | dict.fromkeys(("train_seconds", "peak_memory_mb", "inference_ms", "inference_kb"), pa.float64())
-    | dict.fromkeys(("stopped_on", "device", "error"), pa.string())
-)
-
-Outcome = dict[str, Any]
-"""The columns of `OUTCOME`, and what else a trial's own file holds."""
 
 
 @dataclass(frozen=True)
 class RunFolder:
     root: Location
 
-    def manifest(self) -> dict[str, Any] | None:
+    @classmethod
+    def of(cls, sweep: Sweep, out: PathLike | None) -> Self:
+        return cls(Location.parse(out or f"runs/{safe_name(sweep.name)}"))
+
+    def manifest(self) -> "Manifest | None":
         file = self.root / "run.json"
         if not file.is_file():
             return None
@@ -60,11 +59,7 @@ class RunFolder:
             )
         return manifest
 
-    def holds(self, sweep_name: str) -> bool:
-        manifest = self.manifest()
-        return manifest is not None and manifest["sweep"]["name"] == sweep_name
-
-    def manifest_of(self, sweep: Sweep) -> dict[str, Any] | None:
+    def manifest_of(self, sweep: Sweep) -> "Manifest | None":
         """The manifest, if the sweep has run here before. Refuses a folder that holds anything else."""
         manifest = self.manifest()
         if manifest and manifest["sweep"]["name"] != sweep.name:
@@ -77,8 +72,8 @@ class RunFolder:
             raise InputError(f"{self.root} is not a run folder, and not empty. Choose another --out.")
         return manifest
 
-    def write_manifest(self, manifest: Mapping[str, Any]) -> None:
-        (self.root / "run.json").write_json({"format_version": FORMAT_VERSION, **manifest})
+    def write_manifest(self, manifest: "Manifest") -> None:
+        (self.root / "run.json").write_json(manifest)
         self.root.keep_from_uploads()
         if self.root.is_local and os.stat(self.root.path).st_uid == os.getuid():
             os.chmod(self.root.path, 0o700)
@@ -86,9 +81,8 @@ class RunFolder:
     def write_task(self, cohort: Cohort, described: Described) -> None:
         folder = self.root / "tasks" / cohort.fingerprint
         held_out = cohort.rows(HELD_OUT)
-        rows = _label_columns(cohort, held_out) | {"history_length": cohort.length[held_out]}
-        rows |= source_id_column(cohort, held_out)
-        (folder / "held_out.parquet").write_table(pa.table(rows))
+        held_out_table = label_table(cohort, held_out, {"history_length": cohort.length[held_out]})
+        (folder / "held_out.parquet").write_table(held_out_table)
         vocabulary = {
             "code": cohort.codes,
             "token": cohort.token_of_code,
@@ -101,6 +95,11 @@ class RunFolder:
         }
         (folder / "vocabulary.parquet").write_table(pa.table(vocabulary).filter(cohort.is_known))
 
+    def vocabulary(self, fingerprint: str) -> pa.Table:
+        return pq.ParquetFile(
+            pa.BufferReader((self.root / "tasks" / fingerprint / "vocabulary.parquet").read_bytes())
+        ).read()
+
     def trial_file(self, trial_id: str, name: str) -> Location:
         return self.root / "trials" / trial_id / name
 
@@ -109,21 +108,23 @@ class RunFolder:
 
     def record(self, trial_id: str, outcome: Outcome) -> None:
         """For a finished trial call it last: `result.json` is what marks it as finished."""
-        name = "search.json" if "point" in outcome else "result.json" if outcome["status"] == "done" else "failure.json"
-        self.trial_file(trial_id, name).write_json(outcome)
+        name = "search" if outcome.point is not None else "result" if outcome.status == "done" else "failure"
+        content = {key: value for key, value in vars(outcome).items() if value is not None}
+        self.trial_file(trial_id, f"{name}.json").write_json(content)
 
-    def write_summarizer(self, state: Mapping[str, np.ndarray]) -> str:
+    def write_summarizer(self, summarizer: Summarizer, state: State) -> str:
         """Keep what a summarizer fitted, once for all its trials. Returns its path in the run."""
         name = f"summarizers/{digest(list(state), *state.values())}.npz"
         if not (self.root / name).is_file():
             if "names" in state:
                 (self.root / name.replace(".npz", ".json")).write_json({"dimensions": unpack_texts(state["names"])})
-            (self.root / name).write_arrays(state)
+            summarizer.save(state, self.root / name)
         return name
 
     def finished(self, trial_id: str) -> Outcome | None:
         result = self.trial_file(trial_id, "result.json")
-        return result.read_json() if result.is_file() and self.predictions_file(trial_id).is_file() else None
+        is_whole = result.is_file() and self.predictions_file(trial_id).is_file()
+        return Outcome(**result.read_json()) if is_whole else None
 
     def outcomes(self, trial_ids: Iterable[str]) -> dict[str, Outcome]:
         """Of those trials that are done, pruned or failed."""
@@ -135,9 +136,9 @@ class RunFolder:
             )
             try:
                 if result in present and self.predictions_file(trial_id) in present:
-                    return result.read_json()
+                    return Outcome(**result.read_json())
                 other = next((file for file in (searched, failure) if file in present), None)
-                return other.read_json() if other else None
+                return Outcome(**other.read_json()) if other else None
             except FileNotFoundError:  # a driver has just begun to retry the trial
                 return None
 
@@ -145,7 +146,7 @@ class RunFolder:
         with ThreadPoolExecutor(1 if self.root.is_local else 16) as pool:
             return {key: found for key, found in zip(trial_ids, pool.map(read, trial_ids), strict=True) if found}
 
-    def planned(self) -> list[dict[str, Any]]:
+    def planned(self) -> list[Row]:
         """The id and the axes of each trial in the current plan."""
         file = self.root / "results.parquet"
         if not file.is_file():
@@ -156,28 +157,6 @@ class RunFolder:
         (self.root / "results.parquet").write_table(table)
 
 
-def results_table(planned: Sequence[Mapping[str, Any]], outcomes: Mapping[str, Outcome]) -> pa.Table:
-    rows = [{**row, **outcomes.get(row["trial_id"], {"status": "pending"})} for row in planned]
-    return pa.Table.from_pylist(rows, pa.schema([*PLANNED, *OUTCOME]))
-
-
-def predictions_table(
-    cohort: Cohort, rows: np.ndarray, prediction: np.ndarray, lacks_outcome: np.ndarray | None = None
-) -> pa.Table:
-    """For a binary label and ids that were not numbered, meds-evaluation's five columns."""
-    columns = _label_columns(cohort, rows, lacks_outcome) | cohort.kind.prediction_columns(prediction)
-    return pa.table(columns | source_id_column(cohort, rows))
-
-
-def source_id_column(cohort: Cohort, rows: np.ndarray) -> dict[str, pa.Array]:
-    if not cohort.source_ids:
-        return {}
-    return {"source_id": pa.array(map(cohort.source_ids.get, cohort.subject_id[rows].tolist()), pa.string())}
-
-
-def _label_columns(cohort: Cohort, rows: np.ndarray, lacks_outcome: np.ndarray | None = None) -> dict[str, Any]:
-    return {
-        "subject_id": cohort.subject_id[rows],
-        "prediction_time": cohort.prediction_time[rows].view("datetime64[us]"),
-        **cohort.kind.label_column(cohort.label[rows], lacks_outcome),
-    }
+def results_table(planned: Sequence[Row], outcomes: Mapping[str, Outcome]) -> pa.Table:
+    rows = [row | outcomes.get(row["trial_id"], PENDING).columns() for row in planned]
+    return pa.Table.from_pylist(rows, pa.schema([*PLANNED, *SCHEMA]))

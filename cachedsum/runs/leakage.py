@@ -2,36 +2,23 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from cachedsum.base.choices import ALL
 from cachedsum.config.sweep import Sweep
-from cachedsum.data.audit.sample import Reach
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.labels import Labels
-from cachedsum.data.windows import ENDLESS
 
 _FINDINGS_SHOWN = 10
-
-
-def reach_of(sweep: Sweep) -> Reach:
-    cached, kinds = sweep.cached_cells(), {summarizer.kind for summarizer in sweep.summarizers.values()}
-    if sweep.controls.of_history() or any(cell["S"] == ALL for cell in cached):
-        return Reach(ENDLESS, dates="custom" in kinds)
-    lag = max(sweep.controls.stale or [0])
-    last = [*sweep.tails, *(cell["N"] + lag + cell["S"] for cell in cached if cell["source"] == "recent")]
-    last += [cell.get("max_events") or cell["N"] + cell["S"] for cell in sweep.oracle_cells]
-    first = max((cell["S"] for cell in cached if cell["source"] == "distant"), default=0)
-    return Reach(max(last), first, background=bool(kinds & {"stats", "learned"}), dates="custom" in kinds)
 
 
 def with_acceptance(audit: dict[str, Any], accepted: list[str]) -> dict[str, Any]:
     return audit | {"findings": [found | {"is_accepted": found["name"] in accepted} for found in audit["findings"]]}
 
 
-def describe(finding: dict[str, Any]) -> str:
+def describe(finding: Mapping[str, Any]) -> str:
     opening = "Almost certain LEAKAGE" if finding["is_certain"] else "Possible LEAKAGE"
     return f"{opening}{', accepted in the sweep' if finding['is_accepted'] else ''}: {finding['text']}"
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN, TUNING
+from cachedsum.data.windows import Window
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import Passages
@@ -15,7 +16,7 @@ from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.network import Network
 from cachedsum.runs.trials import Trial
-from cachedsum.summaries.computed import Computed
+from cachedsum.summaries.summarizer import Summarizer
 
 _PROBE_TOKENS = {"cpu": 600, "cuda": 200_000}
 _PROBE_ROWS = 600
@@ -41,7 +42,7 @@ def encoding_seconds(model: LanguageModel, missing: list[Passages], device: str)
     def cost(tokens: np.ndarray) -> float:
         return float((tokens * (1 + global_share * np.minimum(tokens, limit) / (4 * config.hidden_size))).sum())
 
-    tokens = [own.total(np.array([encoder.splitter.count(phrase) for phrase in own.phrases])) + 1 for own in missing]
+    tokens = [group.total(np.array(list(map(encoder.splitter.count, group.phrases)))) + 1 for group in missing]
     length = int(min(np.concatenate(tokens).mean(), limit, _PROBE_TOKENS[device]))
     sample = [[[0] * length]] * (_PROBE_TOKENS[device] // length)
     return _seconds(lambda: encoder.encode_tokens(sample)) * sum(map(cost, tokens)) / cost(np.full(len(sample), length))
@@ -59,11 +60,10 @@ def epoch_seconds(trial: Trial, data: TaskData, device: str) -> float:
     return per_row * (len(rows) + _FORWARD_SHARE * len(data.cohort.rows(TUNING)))
 
 
-def computing_seconds(summarizer: Computed, trial: Trial, data: TaskData, device: str) -> float:
+def computing_seconds(summarizer: Summarizer, window: Window, data: TaskData, device: str) -> float:
     """One window is summarised for a sample of the label rows, and the time scaled to all."""
-    assert trial.window
     cohort = data.cohort
     rows = np.sort(np.random.default_rng(0).permutation(len(cohort.label))[:_PROBE_ROWS])
     started = time.perf_counter()
-    summarizer.fit(replace(data, cohort=cohort.take(rows)), trial.window, 0)
+    summarizer.fit(replace(data, cohort=cohort.take(rows)), window, 0)
     return (time.perf_counter() - started) * len(cohort.label) / len(rows)

@@ -4,18 +4,20 @@ A search trial is known by its number, so the run folder alone says how far a se
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from cachedsum.base.hashing import METHOD_VERSION, digest
-from cachedsum.config.sweep import SETTINGS, Range, Sweep, cached_cell
-from cachedsum.runs.trials import Identities, Trial
+from cachedsum.config.sweep import Range, Sweep
+from cachedsum.runs.cells import Cell, baseline_cell, baseline_cells, cached_cell, cached_cells
+from cachedsum.runs.outcome import PENDING, Outcome, Point
+from cachedsum.runs.trials import Identities, Row, Trial
 
 SEED = 1_000_003
 """Search trials have a seed of their own, so that the winner's luck with it is not repeated in the final test."""
 
-Outcomes = Mapping[str, Mapping[str, Any]]
+Outcomes = Mapping[str, Outcome]
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,18 @@ class Search:
             space["summarizer"] = sorted(self.sweep.summarizers)
             for axis in ("S", "source", "integration"):
                 space[axis] = sorted(
-                    {own for name in space["summarizer"] for own in self.sweep.design_axes(name)[axis]}
+                    {value for name in space["summarizer"] for value in self.sweep.design_axes(name)[axis]}
                 )
         varied = self.sweep.setting_axes()
-        return space | {name: own if isinstance(own, Range) else sorted(own) for name, own in varied.items()}
+        return space | {
+            name: values if isinstance(values, Range) else sorted(values) for name, values in varied.items()
+        }
 
     @property
     def described_space(self) -> dict[str, Any]:
-        return {name: own.model_dump() if isinstance(own, Range) else own for name, own in self.space.items()}
+        return {
+            name: values.model_dump() if isinstance(values, Range) else values for name, values in self.space.items()
+        }
 
     @cached_property
     def trial_ids(self) -> list[str]:
@@ -53,43 +59,49 @@ class Search:
         key = digest(METHOD_VERSION, data, space, summarizers, self.sweep.settings())
         return [digest(key, number)[:16] for number in range(self.sweep.search.trials)]
 
-    def cell(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        settings = self.sweep.settings() | {name: point[name] for name in SETTINGS if name in point}
+    def cell(self, point: Point) -> Cell:
         if self.arm == "baseline":
-            return {"arm": "baseline", "N": point["N"], **settings}
+            return baseline_cell(self.sweep, point["N"]).with_settings(point)
         # A summarizer that has axes of its own takes their first value in place of one that it lacks.
         axes = self.sweep.design_axes(point["summarizer"])
         design = (point[axis] if point[axis] in values else values[0] for axis, values in axes.items())
-        return cached_cell(point["summarizer"], point["N"], *design) | settings
+        return cached_cell(self.sweep, point["summarizer"], point["N"], *design).with_settings(point)
 
-    def trial(self, trial_id: str, point: Mapping[str, Any]) -> Trial:
-        return Trial.of(self.cell(point) | {"trial_id": trial_id, "task": self.task, "seed": SEED, "stage": "search"})
+    def trial(self, trial_id: str, point: Point) -> Trial:
+        return Trial.of(replace(self.cell(point), stage="search"), trial_id, self.task, SEED)
 
-    def rows(self, outcomes: Outcomes) -> list[dict[str, Any]]:
+    def candidates(self) -> list[Trial]:
+        """One trial for each design that it can draw, with the sweep's own settings."""
+        cells = cached_cells(self.sweep) if self.arm == "cached" else baseline_cells(self.sweep)
+        return list(self.identities.trials(self.task, cells, [SEED], set()))
+
+    def rows(self, outcomes: Outcomes) -> list[Row]:
         """For the results table. A trial has no values until it has been drawn."""
-        undrawn = {"task": self.task, "arm": self.arm, "stage": "search"}
-        return [
-            {"trial_id": trial_id, "number": number}
-            | (self.trial(trial_id, point).axes() if (point := outcomes.get(trial_id, {}).get("point")) else undrawn)
-            for number, trial_id in enumerate(self.trial_ids, 1)
-        ]
+        rows = []
+        for number, trial_id in enumerate(self.trial_ids, 1):
+            point = outcomes.get(trial_id, PENDING).point
+            undrawn = {"trial_id": trial_id, "task": self.task, "arm": self.arm, "stage": "search"}
+            rows.append((self.trial(trial_id, point).row() if point else undrawn) | {"number": number})
+        return rows
 
-    def spent(self, outcomes: Outcomes) -> dict[str, Mapping[str, Any]]:
-        return {own: outcomes[own] for own in self.trial_ids if "point" in outcomes.get(own, {})}
+    def spent(self, outcomes: Outcomes) -> dict[str, Outcome]:
+        return {trial_id: outcomes[trial_id] for trial_id in self.trial_ids if outcomes.get(trial_id, PENDING).point}
+
+    def is_over(self, outcomes: Outcomes) -> bool:
+        return len(self.spent(outcomes)) == len(self.trial_ids)
 
     def finalists(self, outcomes: Outcomes, taken: set[str]) -> list[Trial]:
-        """Once the budget is spent: the winner on every seed, and its cell with the sweep's own settings."""
-        spent = self.spent(outcomes)
-        scored = [own for own in spent.values() if own["status"] == "done"]
-        if len(spent) < len(self.trial_ids) or not scored:
+        """Once it is over: the winner on every seed, and its cell with the sweep's own settings."""
+        scored = [outcome for outcome in self.spent(outcomes).values() if outcome.status == "done"]
+        if not self.is_over(outcomes) or not scored:
             return []
-        winner = self.cell(max(scored, key=lambda own: own["score"])["point"])
-        cells = [winner | {"stage": "winner"}]
-        if (default := winner | self.sweep.settings()) != winner:
-            cells.append(default | {"stage": "default"})
+        winner = self.cell(max(scored, key=lambda outcome: outcome.score or 0.0).point or {})
+        cells = [replace(winner, stage="winner")]
+        if (default := winner.with_settings(self.sweep.settings())) != winner:
+            cells.append(replace(default, stage="default"))
         return list(self.identities.trials(self.task, cells, self.sweep.grid.seed, taken))
 
 
 def plan_searches(sweep: Sweep, identities: Identities) -> list[Search]:
-    arms: list[Any] = ["cached"] * bool(sweep.summarizers) + ["baseline"]
+    arms: list[Literal["cached", "baseline"]] = ["cached", "baseline"] if sweep.summarizers else ["baseline"]
     return [Search(sweep, identities, task, arm) for task in identities.fingerprints for arm in arms if sweep.search]

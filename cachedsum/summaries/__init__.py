@@ -1,1 +1,1 @@
-"""Summarizers, the language model that encodes for them, and the cache of its vectors."""
+"""Turning a window of events into a vector: the `Summarizer` interface, its kinds, and their cache."""

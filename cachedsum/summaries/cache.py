@@ -1,8 +1,7 @@
 """The cache of encoded passages: immutable, checksummed Parquet shards, in one folder per language model."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import KEY
-from cachedsum.summaries.cache_folder import CacheFolder
 
 FORMAT_VERSION = 1
 _READERS = 8
@@ -74,7 +72,8 @@ class CacheIndex:
 
 
 @dataclass(frozen=True)
-class SummaryCache(CacheFolder):
+class TextCache:
+    root: Location
     model: LanguageModel
 
     @property
@@ -84,10 +83,6 @@ class SummaryCache(CacheFolder):
     def shard_for(self, keys: np.ndarray) -> Location:
         """Named after its keys, so that work which is retried or done twice leaves one file."""
         return self.folder / f"{digest(keys)}.parquet"
-
-    @property
-    def about(self) -> dict[str, Any]:
-        return asdict(self.model)
 
     def write(self, keys: np.ndarray, vectors: np.ndarray) -> None:
         if not np.isfinite(vectors).all():
@@ -112,8 +107,8 @@ class SummaryCache(CacheFolder):
 
         def read_keys(file: Location) -> np.ndarray | None:
             try:
-                own = _read_column(file, "key", KEY)[:, 0]
-                return own if file == self.shard_for(own) else None
+                stored = _read_column(file, "key", KEY)[:, 0]
+                return stored if file == self.shard_for(stored) else None
             except DamagedFileError:
                 return None
 
@@ -126,7 +121,7 @@ class SummaryCache(CacheFolder):
         listing = self.folder.files(".parquet")
         with ThreadPoolExecutor(_READERS) as pool:
             found = dict(zip(listing, pool.map(read_keys, listing), strict=True))
-            shards = {file: own for file, own in found.items() if own is not None}
+            shards = {file: stored for file, stored in found.items() if stored is not None}
             index = _build_index(shards, [listing[file].size for file in shards]).restricted_to(keys)
             used = [index.files[number] for number in np.unique(index.file)] if verify else []
             damaged = [file for file, sound in zip(used, pool.map(is_sound, used), strict=True) if not sound]

@@ -85,11 +85,11 @@ class UserCode:
 
 
 def _files_of(module: str, root: Path) -> list[Path]:
-    """The module's file and its packages' own, or nothing if it is not below `root`."""
+    """The module's file and those of its packages, or nothing if it is not below `root`."""
     parts = module.split(".")
     packages = [root.joinpath(*parts[:depth], "__init__.py") for depth in range(1, len(parts) + 1)]
-    own = packages[-1] if packages[-1].is_file() else root.joinpath(*parts).with_suffix(".py")
-    return [file for file in (*packages[:-1], own) if file.is_file()] if own.is_file() else []
+    file_of_module = packages[-1] if packages[-1].is_file() else root.joinpath(*parts).with_suffix(".py")
+    return [file for file in (*packages[:-1], file_of_module) if file.is_file()] if file_of_module.is_file() else []
 
 
 def _imports(source: str, path: str) -> Iterator[str]:

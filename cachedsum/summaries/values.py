@@ -8,7 +8,7 @@ import numpy as np
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.excerpt import pack_texts, unpack_texts
 from cachedsum.data.splits import TRAIN
-from cachedsum.summaries.computed import State
+from cachedsum.summaries.summarizer import State
 
 _LEVELS = (" very low", " low", " typical", " high", " very high", "")
 # In robust standard deviations from the code's median: a normal distribution's 5th, 25th, 75th and 95th percentiles.
@@ -43,7 +43,7 @@ def with_values(data: TaskData, categories: State) -> TaskData:
     phrase = data.events.code * len(_LEVELS) + level
     phrases = [description + words for description in data.descriptions for words in _LEVELS]
 
-    code_of, text_of = ({own: number for number, own in enumerate(names)} for names in (data.cohort.codes, texts))
+    code_of, text_of = ({name: number for number, name in enumerate(names)} for names in (data.cohort.codes, texts))
     pairs = zip(unpack_texts(categories["codes"]), unpack_texts(categories["texts"]), strict=True)
     known = sorted((code_of[code], text_of[text]) for code, text in pairs if code in code_of and text in text_of)
     if known:

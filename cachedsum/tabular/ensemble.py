@@ -7,6 +7,7 @@ Rounds, penalties and settings are chosen by the loss out of fold, so `tuning` a
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,11 +62,11 @@ class Problem:
         return len(np.unique(self.fold)) < FOLDS
 
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(np.flatnonzero(self.fold != own), np.flatnonzero(self.fold == own)) for own in np.unique(self.fold)]
+        return [(np.flatnonzero(self.fold != fold), np.flatnonzero(self.fold == fold)) for fold in np.unique(self.fold)]
 
 
 @dataclass(frozen=True)
-class Fitted:
+class CrossFitted:
     state: State
     out_of_fold: np.ndarray
     """[train rows, outputs]"""
@@ -83,33 +84,39 @@ def apply(state: State, table: np.ndarray) -> np.ndarray:
     """[rows, outputs] for rows that the model was not fitted on."""
     if "weights" in state:
         return linear.outputs_of(state["weights"], _standardised(table, state))
-    import lightgbm
-
-    boosters = [lightgbm.Booster(model_str=text) for text in unpack_texts(state["trees"])]
-    outputs = np.mean([own.predict(table, raw_score=True) for own in boosters], axis=0)
+    boosters = list(map(_booster, unpack_texts(state["trees"])))
+    outputs = np.mean([booster.predict(table, raw_score=True) for booster in boosters], axis=0)
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
 
 
-def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str, Any]]) -> Fitted:
+@lru_cache(2 * FOLDS)
+def _booster(text: str) -> Any:
+    """Remembered, since a bundle is applied to one shard after another."""
+    import lightgbm
+
+    return lightgbm.Booster(model_str=text)
+
+
+def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str, Any]]) -> CrossFitted:
     """With the best of these settings. `table` may hold NaN."""
     import lightgbm
 
-    kind, own, splits, fits = problem.kind, table[problem.rows], problem.splits(), []
+    kind, train, splits, fits = problem.kind, table[problem.rows], problem.splits(), []
     common = _TREES | {"objective": kind.trees_objective, "num_class": kind.outputs, "seed": problem.seed % 2**31}
     # Larger steps on more rows keep the number of rounds from growing with them.
-    common["learning_rate"] = min(0.03 * max(len(own) / 4_000, 1) ** 0.5, 0.15)
-    dataset = lightgbm.Dataset(own, problem.targets, params=common, free_raw_data=False)
+    common["learning_rate"] = min(0.03 * max(len(train) / 4_000, 1) ** 0.5, 0.15)
+    dataset = lightgbm.Dataset(train, problem.targets, params=common, free_raw_data=False)
     for settings in candidates:
         callbacks: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: problem.on_step()]
         folds: Any = lightgbm.cv(
             common | settings, dataset, _MOST_ROUNDS, splits, callbacks=callbacks, return_cvbooster=True
         )["cvbooster"]
-        out_of_fold, rounds = np.empty((len(own), kind.outputs)), folds.best_iteration
+        out_of_fold, rounds = np.empty((len(train), kind.outputs)), folds.best_iteration
         for booster, (_, left_out) in zip(folds.boosters, splits, strict=True):
-            scores = booster.predict(own[left_out], num_iteration=rounds, raw_score=True)
+            scores = booster.predict(train[left_out], num_iteration=rounds, raw_score=True)
             out_of_fold[left_out] = scores.reshape(len(left_out), -1)
         state = {"trees": pack_texts([_without_ranges(booster.model_to_string(rounds)) for booster in folds.boosters])}
-        fits.append(Fitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))
+        fits.append(CrossFitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))
     return min(fits, key=lambda fitted: fitted.loss)
 
 
@@ -118,26 +125,26 @@ def _without_ranges(model: str) -> str:
     return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[[^]]*\]", "[0:0]", line[0]), model, count=1)
 
 
-def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> Fitted:
+def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> CrossFitted:
     """With the best ridge penalty. `table` holds no NaN.
 
     `two_sided` gives each column one slope above its mean and one below, since both ends of a vital sign can be bad.
     """
-    kind, own, splits = problem.kind, table[problem.rows], problem.splits()
-    scaling = {"mean": own.mean(axis=0, dtype=np.float64), "spread": own.std(axis=0, dtype=np.float64)}
+    kind, train, splits = problem.kind, table[problem.rows], problem.splits()
+    scaling = {"mean": train.mean(axis=0, dtype=np.float64), "spread": train.std(axis=0, dtype=np.float64)}
     scaling["spread"][scaling["spread"] < 1e-6] = 1
     scaling["two_sided"] = np.array(two_sided)
-    own, best = _standardised(own, scaling), None
-    paths = [linear.ridge_path(own[kept], problem.targets[kept], kind) for kept, _ in splits]
+    train, best = _standardised(train, scaling), None
+    paths = [linear.ridge_path(train[kept], problem.targets[kept], kind) for kept, _ in splits]
     for weights in zip(*paths, strict=True):
         problem.on_step()
-        out_of_fold = np.empty((len(own), kind.outputs))
+        out_of_fold = np.empty((len(train), kind.outputs))
         for fitted, (_, left_out) in zip(weights, splits, strict=True):
-            out_of_fold[left_out] = linear.outputs_of(fitted, own[left_out])
+            out_of_fold[left_out] = linear.outputs_of(fitted, train[left_out])
         loss = linear.mean_loss(kind, out_of_fold, problem.targets)
         if best and loss > best.loss:
             break
-        best = Fitted(scaling | {"weights": np.mean(weights, axis=0)}, out_of_fold, loss)
+        best = CrossFitted(scaling | {"weights": np.mean(weights, axis=0)}, out_of_fold, loss)
     assert best
     return best
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from cachedsum.data.label_kinds import LabelKind
 
@@ -16,11 +15,16 @@ _ITERATIONS = 100
 def ridge_path(
     table: np.ndarray, targets: np.ndarray, kind: LabelKind, penalties: tuple[float, ...] = PENALTIES
 ) -> Iterator[np.ndarray]:
-    """For each penalty, [1 + columns, outputs]: the intercept, then the weights. Columns should be standardised."""
+    """For each penalty, [1 + columns, outputs]: the intercept, then the weights. Columns should be standardised.
+
+    PyTorch's L-BFGS takes the network's own loss for every kind of label. docs/development.md compares scikit-learn's.
+    """
+    import torch  # here, since applying a fitted model needs none
+
     rows, truth = torch.tensor(table), torch.tensor(targets)
     fitted = torch.zeros(1 + table.shape[1], kind.outputs, requires_grad=True)
 
-    def objective() -> torch.Tensor:
+    def objective() -> "torch.Tensor":
         fitted.grad = None
         outputs = torch.addmm(fitted[0], rows, fitted[1:]).squeeze(1)
         value = (kind.loss(outputs, truth) + penalty / 2 * fitted[1:].square().sum()) / len(rows)
@@ -39,5 +43,7 @@ def outputs_of(fitted: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 def mean_loss(kind: LabelKind, outputs: np.ndarray, targets: np.ndarray) -> float:
+    import torch
+
     truth = torch.tensor(targets)
     return kind.loss(torch.tensor(outputs, dtype=torch.float32).squeeze(1), truth).item() / len(targets)

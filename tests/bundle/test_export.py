@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cachedsum.summaries.custom import Custom
 
 import analysis
 import cachedsum
 from cachedsum.bundle.predictor import Predictor
-from cachedsum.summaries.custom import Custom
 from tests.every_kind import RARE, RECORD, first_predictions, run_every_kind
 from tests.helpers import cachedsum_cli, examples
 

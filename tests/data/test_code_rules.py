@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 import pytest
+from cachedsum.runs.study import Study
 
 from cachedsum import InputError, load_sweep
 from cachedsum.data.code_rules import CodeRules, billing_delays, matching
 from cachedsum.data.prepared import prepare_shard
-from cachedsum.runs.study import Study
 from tests.data.test_windows import everything_a_model_sees
 from tests.helpers import at, prepare, random_records, write_meds
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from cachedsum.model.memory import peak_bytes
 from sklearn import metrics as sklearn_metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -15,7 +16,6 @@ from cachedsum.data import synthetic
 from cachedsum.data.label_kinds import Binary
 from cachedsum.model import training
 from cachedsum.model.inputs import Inputs, Summaries
-from cachedsum.model.memory import peak_bytes
 from cachedsum.model.network import Network
 from cachedsum.tabular.linear import PENALTIES
 from tests.helpers import prepare

@@ -17,8 +17,7 @@ import pandas as pd
 
 import analysis
 import cachedsum
-from cachedsum.data.synthetic import write_synthetic_cohort
-from cachedsum.storage import Location
+from cachedsum.data.synthetic import Location, write_synthetic_cohort
 
 SWEEP = """
 name: released

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from cachedsum.runs.workload import encoding_units
+from cachedsum.summaries.summarizers import needed_passages, summarize
 
 from cachedsum.base.errors import CachedsumError, DamagedFileError
 from cachedsum.base.storage import Location
@@ -7,9 +9,7 @@ from cachedsum.data.windows import Window
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import KEY
-from cachedsum.runs.workload import encoding_units
 from cachedsum.summaries.cache import SummaryCache
-from cachedsum.summaries.summarizers import needed_passages, summarize
 from tests.data.test_windows import slow_history
 from tests.helpers import at, prepare, random_records, write_meds
 

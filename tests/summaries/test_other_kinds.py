@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from cachedsum.summaries.custom import Custom
+from cachedsum.summaries.learned import Learned
+from cachedsum.summaries.stats import Stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -15,9 +18,6 @@ from cachedsum.data import synthetic
 from cachedsum.data.label_kinds import Binary
 from cachedsum.data.windows import ENDLESS, Window
 from cachedsum.model.inputs import Summaries
-from cachedsum.summaries.custom import Custom
-from cachedsum.summaries.learned import Learned
-from cachedsum.summaries.stats import Stats
 from cachedsum.summaries.values import fit_categories, with_values
 from cachedsum.tabular import ensemble, features
 from cachedsum.tabular.linear import ridge_path

@@ -1,23 +1,18 @@
-"""Single tasks on workers: waiting for the first, checking what they see and have, and timing probes."""
+"""Before any work: waiting for the first worker, and checking what the workers have and what they can see."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cachedsum.base.errors import CachedsumError, InputError, explain, messages_withheld
+from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location
 from cachedsum.config.sweep import Resources
 from cachedsum.distributed.hardware import Hardware, launchable_nodes, live_nodes, total
-from cachedsum.distributed.stages import RETRIES
-
-T = TypeVar("T")
-
-_GLANCE_AT_A_GPU = 0.01
+from cachedsum.distributed.stages import RETRIES, Workers, results_of
 
 
 def find_hardware(wanted: Resources, is_private: bool, reporter: Reporter) -> Hardware:
@@ -28,7 +23,7 @@ def find_hardware(wanted: Resources, is_private: bool, reporter: Reporter) -> Ha
     hardware = Hardware.find(wanted, launchable)
     if not hardware.has_worker:
         _wait_for_worker(hardware, reporter)
-    if hardware.device == "cuda" and not call(hardware, _has_cuda):
+    if hardware.device == "cuda" and not Workers(hardware, reporter).call(_has_cuda):
         problem = "Ray has a GPU, but PyTorch cannot use it: check that torch is a CUDA build, and the NVIDIA driver."
         if not is_private or wanted.device == "cuda":
             raise InputError(f"{problem} To do without, pass --set resources.device=cpu.")
@@ -40,7 +35,7 @@ def find_hardware(wanted: Resources, is_private: bool, reporter: Reporter) -> Ha
 
 def _wait_for_worker(hardware: Hardware, reporter: Reporter) -> None:
     reporter.note(f"Waiting for the cluster's first worker, for at most {hardware.wanted.stall_minutes:g} minutes.")
-    call(hardware, bool)  # a task that waits is what makes an autoscaler add a node
+    Workers(hardware, reporter).call(bool)  # a task that waits is what makes an autoscaler add a node
 
 
 def _has_cuda() -> bool:
@@ -61,9 +56,9 @@ def _unseen(paths: Mapping[str, Location]) -> str | None:
 
 def check_paths(read: Mapping[str, Location], written: Mapping[str, Location], hardware: Hardware) -> None:
     """Every worker node has to see the same files as the driver."""
-    own_node = ray.get_runtime_context().get_node_id()
+    driver_node = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    if not (nodes := [node for node in nodes if node["NodeID"] != own_node]):
+    if not (nodes := [node for node in nodes if node["NodeID"] != driver_node]):
         return
     # A folder of the same name on the worker's own disk would not hold these.
     markers = {f"{what} ({folder})": folder / f".seen-{uuid.uuid4().hex}" for what, folder in written.items()}
@@ -73,7 +68,7 @@ def check_paths(read: Mapping[str, Location], written: Mapping[str, Location], h
             marker.write_bytes(b"")
         look = ray.remote(num_cpus=0, max_retries=RETRIES)(_unseen)
         places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
-        answers = _get([look.options(scheduling_strategy=place).remote(paths) for place in places], hardware)
+        answers = results_of([look.options(scheduling_strategy=place).remote(paths) for place in places], hardware)
     finally:
         for marker in markers.values():
             marker.delete()
@@ -83,27 +78,3 @@ def check_paths(read: Mapping[str, Location], written: Mapping[str, Location], h
                 f"{problem} the node {node['NodeManagerAddress']}. "
                 "Put it on S3, or on a mount that every node has at the same path."
             )
-
-
-def call(hardware: Hardware, function: Callable[..., T], *arguments: Any) -> T:
-    """Run a function on a worker like a trial's."""
-
-    def on_worker(*values: Any) -> T:
-        with messages_withheld():
-            return function(*values)
-
-    remote = ray.remote(on_worker).options(
-        num_cpus=hardware.wanted.cpus_per_trial, num_gpus=_GLANCE_AT_A_GPU * hardware.reserves_gpus
-    )
-    return _get([remote.remote(*arguments)], hardware)[0]
-
-
-def _get(references: list[Any], hardware: Hardware) -> list[Any]:
-    try:
-        return ray.get(references, timeout=hardware.wanted.stall_minutes * 60)
-    except ray.exceptions.GetTimeoutError:
-        raise hardware.stalled("The run") from None
-    except ray.exceptions.RayTaskError as error:
-        if message := explain(error.cause):
-            raise (InputError if isinstance(error.cause, InputError) else CachedsumError)(message) from None
-        raise

@@ -1,13 +1,12 @@
-"""A user's own summarizer: a class with `summarize(window)`, and perhaps `fit(windows)`."""
+"""A user's events summarizer: a class with `summarize(window)`, and perhaps `fit(windows)`."""
 
-import json
 import random
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +16,12 @@ from cachedsum.data.cohort import TaskData
 from cachedsum.data.excerpt import pack_texts, unpack_texts
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.windows import Window
-from cachedsum.summaries.computed import State
+from cachedsum.summaries import attributes, named_classes
+from cachedsum.summaries.summarizer import Encoded, State, Summarizer
 from cachedsum.summaries.user_code import UserCode
+
+if TYPE_CHECKING:
+    from cachedsum.config.sweep import SummarizerSettings
 
 MAX_WIDTH = 8_192
 
@@ -54,11 +57,11 @@ class _Windows(Sequence[EventWindow]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return _Windows(self._data, self._start[index], self._stop[index])
-        own, raw = slice(self._start[index], self._stop[index]), self._data.raw
-        code = self._data.events.code[own]
+        events, raw = slice(self._start[index], self._stop[index]), self._data.raw
+        code = self._data.events.code[events]
         # Copies, since a view would lead back to the events after the window.
-        time, value = raw.time[own].astype("datetime64[us]"), raw.value[own].copy()
-        return EventWindow(self._codes[code], self._descriptions[code], time, value, self._texts[raw.text[own]])
+        time, value = raw.time[events].astype("datetime64[us]"), raw.value[events].copy()
+        return EventWindow(self._codes[code], self._descriptions[code], time, value, self._texts[raw.text[events]])
 
 
 def split_class_path(class_path: str) -> tuple[str, str]:
@@ -66,24 +69,18 @@ def split_class_path(class_path: str) -> tuple[str, str]:
     return module, class_name
 
 
-@dataclass(frozen=True)
-class Custom:
-    uses_labels: ClassVar[bool] = False
-    uses_text: ClassVar[bool] = True
+class Custom(Summarizer):
+    reads_dates = True
 
-    code: UserCode
-    class_name: str
-    options: dict[str, Any]
-
-    @classmethod
-    def find(cls, what: str, class_path: str, folder: str | None, options: dict[str, Any]) -> "Custom":
+    def __init__(self, name: str, settings: "SummarizerSettings", language_model: None = None) -> None:
         """Reads the class's source, and runs none of it."""
-        module, class_name = split_class_path(class_path)
-        return cls(UserCode.find(what, module, folder), class_name, options)
+        super().__init__(name, settings)
+        module, self.class_name = split_class_path(settings.class_path or "")
+        self.code = UserCode.find(f"`summarizers.{name}`", module, settings.folder)
 
-    def check(self) -> None:
-        """Runs the user's code, to refuse a bad class before any work."""
-        self._instance()
+    @property
+    def reads_text(self) -> bool:
+        return True
 
     @property
     def about(self) -> str:
@@ -91,9 +88,15 @@ class Custom:
 
     @property
     def key(self) -> str:
-        return digest(self.code.key, self.class_name, self.options)
+        return digest(self.code.key, self.class_name, self.settings.options)
 
-    def fit(self, data: TaskData, window: Window, seed: int) -> tuple[State, np.ndarray]:
+    def check(self) -> None:
+        self._instance()
+        named_classes.remember(self.key)
+
+    def fit(
+        self, data: TaskData, window: Window, seed: int, encoded: Encoded | None = None
+    ) -> tuple[State, np.ndarray]:
         random.seed(0)  # a class that draws numbers gives the same vectors in any worker
         np.random.seed(0)
         instance, (start, stop) = self._instance(), data.cohort.locate(window)
@@ -101,23 +104,33 @@ class Custom:
         if hasattr(instance, "fit") and in_train.any():
             with self._running("in fit"):
                 instance.fit(_Windows(data, start[in_train], stop[in_train]))
-        attributes, summaries = _attributes(instance), self._summarize(instance, data, window)
-        can_be_exported = attributes and attributes == _attributes(instance)
-        return {"attributes": pack_texts([attributes])} if can_be_exported else {}, summaries
+        fitted, summaries = attributes.to_json(instance), self._summarize(instance, data, window)
+        can_be_exported = fitted and fitted == attributes.to_json(instance)
+        return {"attributes": pack_texts([fitted])} if can_be_exported else {}, summaries
 
-    def apply(self, state: State, data: TaskData, window: Window) -> np.ndarray:
+    def summarize(self, state: State, data: TaskData, window: Window, encoded: Encoded | None = None) -> np.ndarray:
         instance = self._instance()
-        vars(instance).update(json.loads(unpack_texts(state["attributes"])[0], object_hook=_array_from_json))
+        vars(instance).update(_attributes_in(state))
         return self._summarize(instance, data, window)
 
-    def fitted_texts(self, state: State) -> set[str]:
-        """The strings that `fit` put on the instance, and so may have taken from the data."""
-        fitted = json.loads(unpack_texts(state["attributes"])[0], object_hook=_array_from_json)
-        return set(_texts(list(fitted.values()))) - set(_texts(list(vars(self._instance()).values())))
+    def check_exportable(self, state: State, public_texts: set[str], fewest: int, trained_with: int) -> None:
+        if "attributes" not in state:
+            raise InputError(
+                f"{self.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "
+                "dictionaries with text keys and NumPy arrays on `self`, and change none of them in `summarize`."
+            )
+        fitted, unfitted = (
+            set(attributes.texts_in(list(kept.values()))) for kept in (_attributes_in(state), vars(self._instance()))
+        )
+        if fewest > 1 and fitted - unfitted - public_texts:
+            raise InputError(
+                f"{self.about} keeps text from the data other than codes of at least {fewest} train subjects. "
+                "Let its `fit` drop that, or pass --min-subjects 1 if the bundle stays with the data."
+            )
 
     def _instance(self) -> Any:
         with self._running("before it was given any data", has_data=False):
-            instance = getattr(self.code.load(), self.class_name)(**self.options)
+            instance = getattr(self.code.load(), self.class_name)(**self.settings.options)
         if not callable(getattr(instance, "summarize", None)):
             raise InputError(f"{self.about} has no method `summarize(self, window)`. Add it.")
         return instance
@@ -148,56 +161,14 @@ class Custom:
         except Exception as error:
             if explain(error):
                 raise
-            names = {Path(name).name for name in self.code.sources}
-            frames = [
-                own for own in traceback.extract_tb(error.__traceback__) if "cachedsum/summaries" not in own.filename
-            ]
-            places = [
-                f" at {Path(own.filename).name}, line {own.lineno}"
-                for own in frames
-                if Path(own.filename).name in names
-            ]
+            users_files = {Path(name).name for name in self.code.sources}
+            place = ""
+            for frame in traceback.extract_tb(error.__traceback__):
+                if frame.filename != __file__ and Path(frame.filename).name in users_files:
+                    place = f" at {Path(frame.filename).name}, line {frame.lineno}"
             message = "Its message is withheld, as it can hold patient data." if has_data else str(error)
-            raise InputError(
-                f"{self.about} raised {type(error).__name__} {when}{''.join(places[-1:])}. {message}"
-            ) from None
+            raise InputError(f"{self.about} raised {type(error).__name__} {when}{place}. {message}") from None
 
 
-def _attributes(instance: Any) -> str:
-    """As JSON, or empty if JSON cannot restore them."""
-    with suppress(TypeError, ValueError):
-        text = json.dumps(vars(instance), default=_array_to_json)
-        if _are_equal(json.loads(text, object_hook=_array_from_json), vars(instance)):
-            return text
-    return ""
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, np.ndarray):
-        yield from _texts(value.tolist())
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _array_to_json(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic):
-        raise TypeError
-    return {"#array": value.tolist(), "dtype": value.dtype.str}
-
-
-def _array_from_json(content: dict[str, Any]) -> Any:
-    return np.array(content["#array"], content["dtype"])[()] if "#array" in content else content
-
-
-def _are_equal(restored: Any, original: Any) -> bool:
-    """JSON turns tuples into lists and keys into text, which a class may not expect."""
-    if isinstance(original, np.ndarray | np.generic):
-        return np.shape(restored) == original.shape
-    if type(restored) is not type(original):
-        return False
-    if isinstance(original, dict):
-        return list(restored) == list(original) and _are_equal(list(restored.values()), list(original.values()))
-    return all(map(_are_equal, restored, original)) if isinstance(original, list) else True
+def _attributes_in(state: State) -> dict[str, Any]:
+    return attributes.from_json(unpack_texts(state["attributes"])[0])

@@ -1,22 +1,15 @@
-"""How much work a sweep is: the summaries still to encode, how to cut them up, and each trial's cost and memory."""
+"""How much work a sweep is: how to cut up its encoding, and each trial's time and memory."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cachedsum.base.storage import Location
 from cachedsum.config.sweep import Resources
-from cachedsum.data.cohort import Cohort, TaskData
+from cachedsum.data.cohort import Cohort
 from cachedsum.data.splits import TRAIN
 from cachedsum.encoder.passages import Passages
-from cachedsum.runs.plan import Plan
 from cachedsum.runs.trials import Trial
-from cachedsum.summaries.cache import SummaryCache
-from cachedsum.summaries.computed import VectorStore
-from cachedsum.summaries.summarizers import needed_passages
-from cachedsum.summaries.values import fit_categories, with_values
 
 # A unit of encoding becomes one cache shard, and is what a lost worker costs: about a minute on either device.
 _UNIT_TOKENS = {"cpu": (1_000, 16_000), "cuda": (100_000, 4_000_000)}
@@ -28,43 +21,17 @@ _GPU_CONTEXT_BYTES = 1e9
 _SMALLEST_GPU_SHARE = 1 / 8
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """What one summarizer needs, by task."""
+class EncodingUnit(NamedTuple):
+    """The passages [first, stop) of one group."""
 
-    cache: SummaryCache
-    needed: dict[str, Passages]
-
-    @classmethod
-    def of(cls, plan: Plan, summarizer: str, data: Mapping[str, TaskData], trials: Iterable[Trial]) -> "Encoding":
-        own = [(trial.task, trial.window) for trial in trials if trial.summarizer == summarizer and trial.window]
-        settings, needed = plan.study.sweep.summarizers[summarizer], {}
-        for task in dict(own):
-            windows = list(dict.fromkeys(window for name, window in own if name == task))
-            phrased = with_values(data[task], fit_categories(data[task])) if settings.values else data[task]
-            needed[task] = needed_passages(settings.kind, phrased, windows)
-        return cls(plan.caches[summarizer], needed)
-
-    @property
-    def keys(self) -> np.ndarray:
-        return np.unique(np.concatenate([passages.keys for passages in self.needed.values()]))
-
-    def without(self, cached: np.ndarray) -> list[Passages]:
-        """The passages whose keys are not in `cached`, each once even if several tasks need it."""
-        missing = []
-        for passages in self.needed.values():
-            missing.append(passages.take(~np.isin(passages.keys, cached)))
-            cached = np.concatenate([cached, missing[-1].keys])
-        return [passages for passages in missing if len(passages)]
+    group: int
+    first: int
+    stop: int
+    tokens: float
 
 
-def computations(store: VectorStore, data: Mapping[str, TaskData], trials: Iterable[Trial]) -> dict[Location, Trial]:
-    """The files that these trials of one summarizer read, each with one of them."""
-    return {store.file(data[own.task], own.window, own.seed): own for own in trials if own.window}
-
-
-def encoding_units(missing: list[Passages], device: str, actors: int) -> list[dict[str, float]]:
-    """Ranges [first, stop) of each `group` of passages, of about equal numbers of `tokens`, the largest first."""
+def encoding_units(missing: list[Passages], device: str, actors: int) -> list[EncodingUnit]:
+    """Of about equal numbers of tokens, the largest first."""
     sizes = [passages.rough_tokens() for passages in missing]
     target = np.clip(sum(map(np.sum, sizes)) / (actors * _UNITS_PER_ACTOR), *_UNIT_TOKENS[device])
     units = []
@@ -73,9 +40,9 @@ def encoding_units(missing: list[Passages], device: str, actors: int) -> list[di
         while first < len(tokens):
             count = np.clip(np.searchsorted(running, running[first] + target) - first, *_UNIT_PASSAGES)
             stop = len(tokens) if len(tokens) - first - count < _UNIT_PASSAGES[0] else int(first + count)
-            units.append({"group": group, "first": first, "stop": stop, "tokens": running[stop] - running[first]})
+            units.append(EncodingUnit(group, first, stop, float(running[stop] - running[first])))
             first = stop
-    return sorted(units, key=lambda unit: -unit["tokens"])
+    return sorted(units, key=lambda unit: -unit.tokens)
 
 
 def _events_per_row(trial: Trial, cohort: Cohort) -> int:

@@ -1,0 +1,178 @@
+"""Applying a bundle to the label rows of one shard. It is a plain function, which needs neither Ray nor a sweep."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cachedsum.base.errors import CachedsumError
+from cachedsum.bundle.format import Bundle
+from cachedsum.data import tables, windows
+from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.excerpt import check_time_zones, finite_or_nan, time_gaps
+from cachedsum.data.labels import Labels
+from cachedsum.data.meds import Shard, Timeline, read_timeline
+from cachedsum.data.scaling import scale_values
+from cachedsum.data.splits import UNLISTED, Splits
+from cachedsum.encoder.language_model import LanguageModel
+from cachedsum.encoder.passages import Passages
+
+if TYPE_CHECKING:
+    from cachedsum.encoder.encoder import Encoder
+
+_TEXTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    bundle: Bundle
+    labels: Labels
+    glossary: Glossary
+    """For codes that the bundle lacks."""
+    splits: Splits | None
+    split: int | None
+    """If given, only the rows of this split are wanted."""
+    wants_outputs: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """For one label row. The defaults are those of a subject without events."""
+
+    summary: np.ndarray | None = None
+    previous_time: int = tables.STATIC
+    """Of the event before the tail, from which the tail's first gap is measured."""
+    is_empty: bool = True
+    """Whether the history has no event that the model knows."""
+    outputs: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Applied:
+    answers: dict[int, Answer] = field(default_factory=dict)
+    """By the row's place in the labels."""
+    events: int = 0
+    known_events: int = 0
+
+
+def apply_to_shard(shard: Shard, request: Request) -> Applied:
+    bundle, labels = request.bundle, request.labels
+    if not len(rows := _wanted_rows(shard, request)):
+        return Applied()
+    timeline = read_timeline(shard.file, with_text=bool(bundle.summarizer and bundle.summarizer.reads_text))
+    shard.check_unchanged()
+    check_time_zones(shard, timeline, labels)
+    data = _histories(bundle.rules.apply(timeline), rows, request)
+    cohort, size = data.cohort, bundle.about.events
+
+    is_known = np.array([code in bundle.vocabulary for code in cohort.codes], bool)[data.events.code]
+    known_so_far, has_earlier = np.append(0, np.cumsum(is_known)), cohort.length > size
+    summaries = _summaries(bundle, data) if bundle.summarizer and has_earlier.any() else None
+    answers = {}
+    for at, (first, end) in enumerate(zip(cohort.first.tolist(), cohort.end.tolist(), strict=True)):
+        summary = summaries[at] if summaries is not None and has_earlier[at] else None
+        previous = int(data.raw.time[end - size - 1]) if has_earlier[at] else tables.STATIC
+        outputs = (
+            _outputs(bundle, data, slice(max(first, end - size), end), summary, previous)
+            if request.wants_outputs
+            else None
+        )
+        answers[int(rows[at])] = Answer(summary, previous, bool(known_so_far[end] == known_so_far[first]), outputs)
+    is_read = windows.covered(cohort.first, cohort.end, len(is_known))
+    return Applied(answers, int(is_read.sum()), int(is_known[is_read].sum()))
+
+
+def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:
+    """Only the ids are read, so a shard without a wanted subject costs little."""
+    labels = request.labels
+    is_here = np.isin(
+        labels.subject_id, tables.subject_ids(shard.file, tables.read_parquet(shard.file, ["subject_id"]))
+    )
+    if request.splits:
+        split = np.full(len(is_here), -1)
+        split[is_here] = request.splits.assign(labels.subject_id[is_here], shard)
+        labels.refuse(
+            split == UNLISTED, f"the subject is not in {request.splits.origin}. Add it there, or remove the row."
+        )
+        is_here = split == request.split
+    return np.flatnonzero(is_here)
+
+
+def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskData:
+    """The rows as a summarizer expects them, with the bundle's scaling and descriptions."""
+    subject_id, time = request.labels.subject_id[rows], request.labels.prediction_time[rows]
+    by_id = np.argsort(timeline.subjects)
+    subject = by_id[np.searchsorted(timeline.subjects, subject_id, sorter=by_id)]
+    first = timeline.bounds[subject]
+    end = windows.history_ends(timeline.time, first, timeline.bounds[subject + 1], time)
+
+    entries = list(map(request.bundle.vocabulary.get, timeline.codes))
+    centre = np.array([entry and entry.centre for entry in entries], np.float32)
+    spread = np.array([entry.spread if entry else 1 for entry in entries], np.float32)
+    unlisted = iter(
+        request.glossary.describe([code for code in timeline.codes if code not in request.bundle.vocabulary]).texts
+    )
+    descriptions = [entry.description if entry else next(unlisted) for entry in entries]
+
+    # No summarizer reads labels, splits or counts except to fit.
+    no_labels, no_counts = np.zeros(len(rows)), np.zeros(len(entries))
+    cohort = Cohort(
+        "",
+        timeline.codes,
+        subject_id,
+        time,
+        no_labels,
+        no_labels,
+        end - first,
+        first,
+        end,
+        no_counts,
+        no_counts,
+        centre,
+        spread,
+    )
+    value, code = finite_or_nan(timeline.value), timeline.code
+    events = Events(code, time_gaps(timeline, np.arange(len(code))), scale_values(value, centre[code], spread[code]))
+    text = np.empty(0, np.int32) if timeline.text is None else timeline.text
+    return TaskData(cohort, events, descriptions, RawEvents(timeline.time, value, text, timeline.texts.to_pylist()))
+
+
+def _summaries(bundle: Bundle, data: TaskData) -> np.ndarray:
+    summarizer, encoded = bundle.summarizer, None
+    assert summarizer
+    if summarizer.language_model:
+        encoded = _EncodedNow(summarizer.language_model, summarizer.passages(data, [bundle.window], bundle.state))
+    summaries = summarizer.summarize(bundle.state, data, bundle.window, encoded)
+    if not np.isfinite(summaries).all():
+        raise CachedsumError("A summary is not finite. Check the language model's weights and precision.")
+    return summaries
+
+
+def _outputs(bundle: Bundle, data: TaskData, tail: slice, summary: np.ndarray | None, previous: int) -> np.ndarray:
+    times = data.raw.time[tail].view("datetime64[us]").tolist()
+    codes = [data.cohort.codes[code] for code in data.events.code[tail].tolist()]
+    events = list(zip(times, codes, data.raw.value[tail].tolist(), strict=True))
+    return bundle.predictor.outputs({"summary": summary, "previous_time": np.datetime64(previous, "us")}, events)
+
+
+class _EncodedNow:
+    """Passages that are encoded in this process, and kept in memory alone."""
+
+    def __init__(self, model: LanguageModel, passages: Passages) -> None:
+        parts = (passages.texts(slice(at, at + _TEXTS_AT_ONCE)) for at in range(0, len(passages), _TEXTS_AT_ONCE))
+        self._keys, self._vectors = passages.keys, np.concatenate(list(map(_encoder(model).encode, parts)))
+
+    def vectors(self, keys: np.ndarray) -> np.ndarray:
+        order = np.argsort(self._keys)
+        return self._vectors[order[np.searchsorted(self._keys, keys, sorter=order)]]
+
+
+@lru_cache(1)
+def _encoder(model: LanguageModel) -> "Encoder":
+    import torch
+
+    from cachedsum.encoder.encoder import Encoder
+
+    return Encoder.load(model, "cuda" if torch.cuda.is_available() else "cpu")

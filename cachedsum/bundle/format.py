@@ -1,0 +1,152 @@
+"""A bundle's files, and reading them. docs/deploy.md describes the format."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
+
+from cachedsum.base.choices import Precision, Source, SummarizerKind
+from cachedsum.base.errors import DamagedFileError, InputError
+from cachedsum.base.storage import Location
+from cachedsum.bundle.predictor import FORMAT_VERSION, Predictor
+from cachedsum.config.sweep import SummarizerSettings
+from cachedsum.data.code_rules import CodeRules
+from cachedsum.data.windows import Window
+from cachedsum.encoder.language_model import LanguageModel
+from cachedsum.summaries import named_classes
+from cachedsum.summaries.kinds.custom import split_class_path
+from cachedsum.summaries.summarizer import State, Summarizer, make_summarizer
+
+_NEEDED_FILES = ("bundle.json", "vocabulary.json", "model.onnx")
+
+
+class Code(BaseModel):
+    """An entry of `vocabulary.json`."""
+
+    code: str
+    token: int
+    description: str
+    centre: float | None
+    spread: float
+
+
+class BundledTrial(BaseModel):
+    """Its other axes and settings are kept for the reader."""
+
+    model_config = ConfigDict(extra="allow")
+    trial_id: str
+    S: int | None
+    source: Source | None
+
+
+class BundledSummarizer(BaseModel):
+    kind: SummarizerKind
+    values: bool
+    key: str | None = None
+    model: str | None = None
+    revision: str = ""
+    precision: Precision = "float32"
+    class_path: str | None = Field(None, alias="class")
+    options: dict[str, JsonValue] = {}
+
+    def restore(self, folder: str | None = None) -> Summarizer:
+        """As it was trained. No code of a user's class runs here; `folder` is where to look for it first."""
+        settings = self.model_dump(include={"kind", "values", "model", "class_path", "options"}, by_alias=True)
+        model = LanguageModel(self.model, self.revision, self.precision) if self.model else None
+        summarizer = make_summarizer(self.kind, SummarizerSettings.model_validate(settings | {"folder": folder}), model)
+        if self.class_path and summarizer.key != self.key:
+            raise InputError(
+                f"The code of {self.class_path} is not what the model was trained with. Restore that version."
+            )
+        if summarizer.key != (self.key or summarizer.key):
+            raise InputError(
+                f"The model was trained with another version of the `{self.kind}` summarizer, whose summaries "
+                "differ. Use the release of cachedsum that trained it, or train the model again."
+            )
+        return summarizer
+
+
+class About(BaseModel):
+    """`bundle.json`"""
+
+    format_version: int
+    task: str
+    label: dict[str, Any]
+    """A `LabelKind`, as JSON."""
+    label_column: str | None
+    has_own_splits: bool
+    trial: BundledTrial
+    reason: str = ""
+    known_share: float | None = None
+    events: int
+    summarizer: BundledSummarizer | None
+    summary_width: int
+    exclude: list[str]
+    delay_seconds: dict[str, float]
+    min_subjects: int
+    held_out: dict[str, float]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Location
+    about: About
+    vocabulary: dict[str, Code]
+    summarizer: Summarizer | None
+    state: State
+
+    @classmethod
+    def read(cls, folder: Location, named_class: str | None = None) -> Self:
+        """`named_class` is a summarizer class that the user allows it to run."""
+        if missing := [name for name in _NEEDED_FILES if not (folder / name).is_file()]:
+            raise InputError(
+                f"{folder} is not a whole bundle: it has no {missing[0]}. Give the DEST of `cachedsum export`."
+            )
+        try:
+            content = (folder / "bundle.json").read_json()
+            if (version := content["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{folder} has format {version}; this release reads {FORMAT_VERSION}. Upgrade cachedsum."
+                )
+            about = About.model_validate(content)
+            codes = TypeAdapter(list[Code]).validate_json((folder / "vocabulary.json").read_bytes())
+            if about.summarizer:
+                _refuse_unnamed_class(about.summarizer, named_class)
+            summarizer = about.summarizer.restore() if about.summarizer else None
+            state = summarizer.load(folder / "summarizer.npz") if summarizer else {}
+        except (DamagedFileError, ValueError, KeyError, TypeError):
+            raise InputError(f"A file of the bundle {folder} is missing or damaged. Copy or export it again.") from None
+        return cls(folder, about, {entry.code: entry for entry in codes}, summarizer, state)
+
+    @property
+    def rules(self) -> CodeRules:
+        delays = tuple((pattern, f"{seconds:f}s") for pattern, seconds in self.about.delay_seconds.items())
+        return CodeRules(tuple(self.about.exclude), delay_if_found=delays)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.about.events, self.about.trial.S or 0, self.about.trial.source or "recent")
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """cachedsum's own class, never the bundle's `predictor.py`. It reads local files only."""
+        with tempfile.TemporaryDirectory() as copy:
+            for name in _NEEDED_FILES:
+                (Location(copy) / name).write_bytes((self.folder / name).read_bytes())
+            return Predictor(copy)
+
+
+def _refuse_unnamed_class(summarizer: BundledSummarizer, named: str | None) -> None:
+    wanted = summarizer.class_path
+    if (
+        wanted
+        and split_class_path(named or "") != split_class_path(wanted)
+        and not named_classes.was_named(summarizer.key or "")
+    ):
+        raise InputError(
+            f"This model's summaries are made by the class {wanted}, and cachedsum runs only code that you have "
+            f"named. If you trust it, pass --class {wanted}."
+        )

@@ -1,0 +1,40 @@
+"""Writing a bundle's files."""
+
+import json
+import math
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from cachedsum.base.choices import IntegrationName
+from cachedsum.bundle import predictor
+from cachedsum.bundle.format import Bundle
+from cachedsum.bundle.graph import to_onnx
+from cachedsum.config.sweep import Architecture
+
+
+def write_bundle(
+    bundle: Bundle, stored_weights: bytes, model: Architecture, integration: IntegrationName | None, card: str
+) -> None:
+    folder, weights = bundle.folder, safetensors.torch.load(stored_weights)
+    about = bundle.about.model_dump(by_alias=True, exclude_unset=True)
+    if "centre" in about["label"]:
+        about["label"]["centre"] = _round_centre(about["label"]["centre"], about["label"]["spread"], weights)
+    about_weights = {"format_version": str(predictor.FORMAT_VERSION), "model": json.dumps(model.model_dump())}
+    (folder / "model.onnx").write_bytes(to_onnx(weights, model, integration, bundle.about.events))
+    (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights, about_weights))
+    (folder / "predictor.py").write_bytes(Path(predictor.__file__).read_bytes())
+    (folder / "MODEL_CARD.md").write_bytes(card.encode())
+    (folder / "vocabulary.json").write_json([code.model_dump() for code in bundle.vocabulary.values()])
+    if bundle.summarizer:
+        bundle.summarizer.save(bundle.state, folder / "summarizer.npz")
+    (folder / "bundle.json").write_json(about)  # last, as it marks the bundle as whole
+
+
+def _round_centre(centre: float, spread: float, weights: dict[str, Tensor]) -> float:
+    """A numeric label's centre is its median, and so one patient's value. The weights take up the difference."""
+    rounded = round(centre, -math.floor(math.log10(spread)))
+    intercept = weights["direct"][0] if "direct" in weights else weights["head.bias"]
+    intercept += (centre - rounded) / spread
+    return rounded

@@ -1,0 +1,139 @@
+"""The steps that `predict` and `summarize` share. Small inputs are done in this process, and large ones by Ray Data."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cachedsum.base.errors import InputError
+from cachedsum.base.progress import Reporter
+from cachedsum.base.storage import Location, PathLike
+from cachedsum.bundle.apply import Answer, Request, apply_to_shard
+from cachedsum.bundle.format import Bundle
+from cachedsum.bundle.predictor import least_known_share
+from cachedsum.config.sweep import Resources
+from cachedsum.data import aces
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.label_kinds import kind_from_json
+from cachedsum.data.labels import LabelFormat, read_labels
+from cachedsum.data.meds import Dataset
+from cachedsum.data.splits import SPLITS, find_splits
+
+T = TypeVar("T")
+
+WRITTEN_BY = "cachedsum.written_by"
+
+# Rough rates on one core, which only have to tell seconds from minutes.
+_SECONDS_PER_BYTE, _SECONDS_PER_ROW, _SECONDS_PER_ENCODED_ROW = 5e-8, 3e-4, 2e-2
+_SECONDS_WORTH_RAY = 30
+
+
+def check_output(command: str, out: PathLike, data: PathLike, labels: PathLike) -> Location:
+    target = Location.parse(out)
+    inputs = Location.parse(labels), *(Location.parse(data) / part for part in ("data", "metadata", "labels"))
+    if any(f"{target.path}/".startswith(f"{place.path}/") for place in inputs):
+        raise InputError(
+            f"--out: {target} is among the labels or the data, which it would spoil. Choose another place."
+        )
+    if not target.name.lower().endswith((".parquet", ".pq")) or (target.exists() and not target.is_file()):
+        raise InputError(f"--out: {target} should be a file whose name ends in .parquet.")
+    if target.exists() and target.read_notes().get(WRITTEN_BY) != command:
+        raise InputError(f"--out: {target} is not an earlier result of `{command}`. Choose another name, or delete it.")
+    return target
+
+
+def read_request(
+    bundle: Bundle,
+    dataset: Dataset,
+    labels: PathLike,
+    split: str | None,
+    splits: PathLike | None,
+    descriptions: Sequence[PathLike],
+    reporter: Reporter,
+    wants_outputs: bool,
+) -> Request:
+    if split and split not in SPLITS:
+        raise InputError(f"--split should be one of {', '.join(SPLITS)}.")
+    if split and bundle.about.has_own_splits and not splits:
+        raise InputError(
+            "The model was trained with a `splits` table, so the data's own splits could hold its train subjects. "
+            "Give the table that --split refers to with --splits."
+        )
+    kind = kind_from_json(bundle.about.label)
+    if aces.is_task_file(str(labels)) and kind.name == "binary":
+        with tempfile.TemporaryDirectory() as cache:
+            task = aces.AcesTask.open("--labels", str(labels), None, dataset, Location(cache))
+            jobs = [partial(aces.AcesTask.extract, number=number) for number in range(len(dataset.shards))]
+            seconds = sum(shard.size for shard in dataset.shards) * _SECONDS_PER_BYTE
+            _for_each_shard("Running ACES on shards", jobs, task, dataset, seconds, reporter)
+            rows = read_labels(f"--labels ({labels})", task.folder)
+    else:
+        form = LabelFormat(column=bundle.about.label_column, subjects=dataset.subject_map())
+        rows = read_labels("--labels", Location.parse(labels), form, kind)
+    glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)))
+    found = find_splits(dataset, Location.parse(splits) if splits else None) if split else None
+    return Request(bundle, rows, glossary, found, SPLITS.index(split) if split else None, wants_outputs)
+
+
+def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> tuple[np.ndarray, list[Answer]]:
+    """The wanted label rows, a repeated one as often as it was given, and the answer for each."""
+    labels, summarizer = request.labels, request.bundle.summarizer
+    encodes = bool(summarizer and summarizer.language_model)
+    share_of_shards = min(len(labels.value) / len(dataset.shards), 1)
+    seconds = share_of_shards * sum(shard.size for shard in dataset.shards) * _SECONDS_PER_BYTE
+    seconds += len(labels.value) * (_SECONDS_PER_ENCODED_ROW if encodes else _SECONDS_PER_ROW)
+    jobs = [partial(apply_to_shard, shard) for shard in dataset.shards]
+    parts = _for_each_shard("Applying the model to shards", jobs, request, dataset, seconds, reporter, encodes)
+
+    answers = {row: answer for part in parts for row, answer in part.answers.items()}
+    times_found = np.bincount(
+        [row for part in parts for row in part.answers] or np.empty(0, int), minlength=len(labels.value)
+    )
+    labels.refuse(
+        times_found > 1, f"the subject has events in several files of {dataset.root}. Shard the data by subject."
+    )
+    if request.splits and not answers:
+        raise InputError("--split: none of the label rows is in that split. Choose another, or leave the option out.")
+    if not (events := sum(part.events for part in parts)):
+        raise InputError(
+            f"No row of {labels.files[0]} has an event up to its time. Check that it was made from {dataset.root}."
+        )
+    known, least = (
+        sum(part.known_events for part in parts) / events,
+        least_known_share(request.bundle.about.known_share),
+    )
+    if not known or known < least:
+        raise InputError(
+            f"The model knows the codes of only {known:.1%} of these events, and needs {least:.0%}. Spell the codes "
+            "as the bundle's vocabulary.json does, letter case included, and leave out events of other kinds."
+        )
+    reporter.note(f"The model knows the codes of {known:.1%} of the events.")
+
+    rows = np.flatnonzero(times_found) if request.splits else np.arange(len(labels.value))
+    rows = np.repeat(rows, labels.copies[rows])
+    in_order = [answers.get(row, Answer()) for row in rows.tolist()]
+    if empty := sum(answer.is_empty for answer in in_order):
+        reporter.note(f"{empty:,} label rows have no event up to their time that the model knows.")
+    return rows, in_order
+
+
+def _for_each_shard(
+    title: str,
+    jobs: Sequence[Callable[[Any], T]],
+    shared: Any,
+    dataset: Dataset,
+    seconds: float,
+    reporter: Reporter,
+    encodes: bool = False,
+) -> list[T]:
+    """`seconds` is about how long all the jobs would take on one core."""
+    if seconds < _SECONDS_WORTH_RAY or len(jobs) == 1:
+        return [job(shared) for job in jobs]
+    from cachedsum.distributed.cluster import Cluster
+
+    with Cluster(Resources(device="auto" if encodes else "cpu"), "local", reporter) as cluster:
+        workers, sizes = cluster.start(), [shard.size for shard in dataset.shards]
+        # A shard shows no progress until it ends, and a language model can take hours over one.
+        return workers.run_jobs(title, jobs, sizes, shared, patience=100, num_gpus=int(workers.hardware.reserves_gpus))

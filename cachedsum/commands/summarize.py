@@ -1,0 +1,47 @@
+"""`cachedsum summarize`"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from cachedsum.base.progress import Reporter
+from cachedsum.base.storage import Location, PathLike
+from cachedsum.bundle.format import Bundle
+from cachedsum.commands import bundle_steps
+from cachedsum.data import writer
+from cachedsum.data.meds import Dataset
+from cachedsum.data.predictions import source_id_column
+
+
+def summarize(
+    bundle: PathLike,
+    data: PathLike,
+    labels: PathLike,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    splits: PathLike | None = None,
+    descriptions: Sequence[PathLike] = (),
+    summarizer_class: str | None = None,
+    quiet: bool = False,
+) -> int:
+    """The offline step alone: write each label row's `summary` and `previous_time`. Returns how many there are."""
+    target, reporter = bundle_steps.check_output("summarize", out, data, labels), Reporter(quiet)
+    model, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
+    request = bundle_steps.read_request(
+        model, dataset, labels, split, splits, descriptions, reporter, wants_outputs=False
+    )
+    rows, answers = bundle_steps.apply_bundle(request, dataset, reporter)
+
+    given, zone = request.labels, "UTC" if request.labels.time_zone else None
+    columns = {
+        "subject_id": given.subject_id[rows],
+        "prediction_time": writer.timestamps(given.prediction_time[rows], zone),
+        "summary": pa.array([answer.summary for answer in answers], pa.list_(pa.float32())),
+        "previous_time": writer.timestamps(np.array([answer.previous_time for answer in answers]), zone),
+        "trial_id": pa.repeat(model.about.trial.trial_id, len(rows)),
+    }
+    columns |= source_id_column(dataset.subject_map().source_ids(given.subject_id), given.subject_id[rows])
+    target.write_table(pa.table(columns), {bundle_steps.WRITTEN_BY: "summarize"})
+    return len(rows)

@@ -1,0 +1,71 @@
+"""The types of the sweep file's values, with their limits and the spellings that they accept."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from cachedsum.base.choices import ALL
+from cachedsum.base.durations import duration_microseconds
+
+MAX_N = 8_192
+MAX_S = 65_536
+MAX_PATTERNS = 1_000
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: list[T]) -> list[T]:
+    return list(dict.fromkeys(values))
+
+
+def _one_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, list):
+        raise ValueError("should be one number. To try several, list them under `grid`")
+    return value
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _summary_length(value: Any) -> int:
+    if _lowered(value) in ("all", ALL):
+        return ALL
+    if isinstance(value, bool) or not str(value).removesuffix(".0").isdecimal() or not 1 <= float(value) <= MAX_S:
+        raise ValueError(f"should be a whole number from 1 to {MAX_S:,}, or `all`")
+    return int(float(value))
+
+
+def _duration(text: str) -> str:
+    duration_microseconds(text)
+    return text
+
+
+Axis = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct), Field(min_length=1)]
+AnyCase = Annotated[T, BeforeValidator(_lowered)]
+Count = Annotated[int, BeforeValidator(_one_number), Field(ge=1)]
+TailLength = Annotated[Count, Field(le=MAX_N)]
+SummaryLength = Annotated[int, BeforeValidator(_summary_length)]
+Seed = Annotated[int, BeforeValidator(_one_number), Field(ge=0, lt=2**32)]
+Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Patterns = Annotated[Texts, Field(max_length=MAX_PATTERNS)]
+Delays = Annotated[dict[Text, Annotated[str, AfterValidator(_duration)]], Field(max_length=MAX_PATTERNS)]
+Epochs = Annotated[Count, Field(le=10_000)]
+LearningRate = Annotated[float, BeforeValidator(_one_number), Field(gt=0)]
+Width = Annotated[Count, Field(le=4096)]
+Layers = Annotated[Count, Field(le=48)]
+Dropout = Annotated[float, BeforeValidator(_one_number), Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+    )

@@ -1,0 +1,150 @@
+"""A sweep whose data, labels and summarizers have been opened and checked. That is quick, and needs no Ray."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from cachedsum.base.choices import ALL
+from cachedsum.base.durations import duration_microseconds
+from cachedsum.base.errors import InputError
+from cachedsum.base.storage import Location
+from cachedsum.config.sweep import Sweep, TaskSettings
+from cachedsum.config.sweep_file import default_cache
+from cachedsum.data import aces, synthetic
+from cachedsum.data.audit.sample import Reach
+from cachedsum.data.code_rules import CodeRules, billing_delays
+from cachedsum.data.descriptions import Glossary
+from cachedsum.data.labels import LabelFormat, Labels, read_labels
+from cachedsum.data.meds import Dataset
+from cachedsum.data.prepared import PreparedTask
+from cachedsum.data.splits import Splits, find_splits
+from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
+from cachedsum.encoder.language_model import LanguageModel, is_folder, resolve_revision
+from cachedsum.runs.cells import cached_cells, oracle_cells
+from cachedsum.summaries.summarizer import Summarizer, make_summarizer
+
+if TYPE_CHECKING:
+    from analysis.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class OpenSweep:
+    settings: Sweep
+    dataset: Dataset
+    cache: Location
+    splits: Splits
+    task_settings: dict[str, TaskSettings]
+    labels: dict[str, Labels | aces.AcesTask]
+    glossary: Glossary
+    summarizers: dict[str, Summarizer]
+    """Their language models get their precision in the `Plan`, since it can depend on the hardware."""
+
+    @classmethod
+    def open(cls, sweep: Sweep, earlier: "Manifest | None" = None, out: Location | None = None) -> Self:
+        """`earlier` is the run's manifest, if it has one; the model revisions in it are kept."""
+        cache = Location.parse(sweep.cache) if sweep.cache else default_cache(out)
+        refuse_job_upload("`cache`", cache)
+        if cache.is_file():
+            raise InputError(f"`cache`: {cache} is a file. Give a folder.")
+        if sweep.data:
+            root, tasks = Location.parse(sweep.data), sweep.tasks
+        else:
+            assert sweep.synthetic
+            root = synthetic.synthetic_cohort(cache, sweep.synthetic.subjects)
+            tasks = {synthetic.TASK: TaskSettings(labels=str(root / "labels" / synthetic.TASK))}
+        if unknown := sweep.accept_leakage.keys() - tasks.keys():
+            raise InputError(f"`accept_leakage`: there is no task `{min(unknown)}`. Give one of {', '.join(tasks)}.")
+        refuse_job_upload("`data`", root)
+        dataset = Dataset.open(root)
+        splits = find_splits(dataset, Location.parse(sweep.splits) if sweep.splits else None)
+        labels = {name: _open_labels(name, task, dataset, cache) for name, task in tasks.items()}
+        glossary = Glossary.load(dataset, [Location.parse(source) for source in sweep.descriptions])
+        return cls(sweep, dataset, cache, splits, tasks, labels, glossary, _open_summarizers(sweep, earlier))
+
+    @property
+    def is_synthetic(self) -> bool:
+        return not self.settings.data
+
+    @property
+    def aces_tasks(self) -> list[aces.AcesTask]:
+        return [labels for labels in self.labels.values() if isinstance(labels, aces.AcesTask)]
+
+    @cached_property
+    def reach(self) -> Reach:
+        """What any model of the sweep reads of a history."""
+        sweep, summarizers = self.settings, self.summarizers.values()
+        dates = any(summarizer.reads_dates for summarizer in summarizers)
+        cached, lag = cached_cells(sweep), max(sweep.controls.stale or [0])
+        if sweep.controls.history_models() or any(cell.S == ALL for cell in cached):
+            return Reach(ENDLESS, dates=dates)
+        windows = [cell.window for cell in cached if cell.window]
+        last = [*sweep.tails, *(cell.events_read for cell in oracle_cells(sweep))]
+        last += [window.tail + lag + window.size for window in windows if window.source == "recent"]
+        first = max((window.size for window in windows if window.source == "distant"), default=0)
+        return Reach(max(last), first, any(summarizer.reads_background for summarizer in summarizers), dates)
+
+    @property
+    def depth(self) -> Depth:
+        if self.reach.last == ENDLESS:
+            return Depth(0, ENDLESS)
+        # One more than the longest tail, from which the audit sees whether a tail is cut inside a tie.
+        last = max(USUAL_DEPTH.last, self.reach.last, max(self.settings.tails) + 1)
+        return Depth(max(USUAL_DEPTH.first, self.reach.first), last)
+
+    @cached_property
+    def tasks(self) -> dict[str, PreparedTask]:
+        """Needs the labels of `aces_tasks` to have been extracted."""
+        sweep, tasks = self.settings, {}
+        with_text = any(summarizer.reads_text for summarizer in self.summarizers.values())
+        for name, labels in self.labels.items():
+            task = self.task_settings[name]
+            if isinstance(labels, aces.AcesTask):
+                labels = read_labels(f"`tasks.{name}` ({task.labels})", labels.folder, LabelFormat(task.kind))
+            # Of two delays for one pattern, the longer comes last and so stays.
+            delays = dict(
+                sorted([*sweep.delay.items(), *task.delay.items()], key=lambda rule: duration_microseconds(rule[1]))
+            )
+            billing = billing_delays(delays) if sweep.delay_billing else ()
+            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(delays.items()), billing)
+            tasks[name] = PreparedTask(
+                name, self.dataset, labels, self.splits, self.depth, self.cache, rules, with_text, sweep.min_subjects
+            )
+        return tasks
+
+
+def refuse_job_upload(what: str, location: Location) -> None:
+    """Each node unpacks its own copy of a job's --working-dir, and Ray deletes it some time after the job."""
+    if location.is_local and "/runtime_resources/working_dir_files/" in location.path:
+        raise InputError(
+            f"{what} ({location}) is inside the temporary copy that Ray makes of a job's working directory. "
+            "Keep patient data and results out of it: give an S3 URI, or an absolute path on a shared mount."
+        )
+
+
+def _open_labels(name: str, task: TaskSettings, dataset: Dataset, cache: Location) -> Labels | aces.AcesTask:
+    what = f"`tasks.{name}`"
+    if aces.is_task_file(task.labels):
+        return aces.AcesTask.open(what, task.labels, task.predicates, dataset, cache)
+    if task.predicates:
+        raise InputError(f"{what}: `predicates` is for ACES task files, and {task.labels} is not one. Remove it.")
+    form = LabelFormat(task.kind, task.column, subjects=dataset.subject_map())
+    return read_labels(what, Location.parse(task.labels), form)
+
+
+def _open_summarizers(sweep: Sweep, earlier: "Manifest | None") -> dict[str, Summarizer]:
+    # A folder is hashed anew each time, as its files can change under the same name.
+    pinned = {
+        (entry["model"], entry["requested_revision"]): entry["revision"]
+        for entry in (earlier["summarizers"].values() if earlier else ())
+        if "model" in entry and not is_folder(entry["model"])
+    }
+    summarizers = {}
+    for name, settings in sweep.summarizers.items():
+        model = None
+        if settings.model:
+            wanted = settings.model, settings.revision
+            pinned[wanted] = pinned.get(wanted) or resolve_revision(*wanted)
+            model = LanguageModel(settings.model, pinned[wanted], "float32")
+        summarizers[name] = make_summarizer(name, settings, model)
+        summarizers[name].check()
+    return summarizers
