@@ -4,19 +4,22 @@
 >>> run.results  # a data frame, one row per trial
 >>> analysis.compare(run, {"integration": "film"}, {"integration": "token"})
 >>> analysis.figure(run, "gain")
+
+To read the code, follow a report: `run` loads the folder, `findings` asks the questions, `comparison` pairs the trials
+and `paired` tests them; `answer`, `tables` and `figures` present the results, and `report` writes the files.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .choice import Choice, chosen_model
 from .comparison import MARGIN, Comparison, adjust, compare
 from .errors import AnalysisError
 from .findings import Findings, comparisons
+from .rendering import Table
 from .report import write_report
 from .run import Run, load
 from .tables import TABLES, build_table, overview
-from .tabular import Table
 
 if TYPE_CHECKING:
     from .figures import Chart
@@ -63,5 +66,5 @@ def _check_name(name: str, known: Iterable[str]) -> None:
         raise AnalysisError(f"There is no `{name}`. Choose from {', '.join(known)}.")
 
 
-def _nothing_for(name: str) -> Any:
+def _nothing_for(name: str) -> NoReturn:
     raise AnalysisError(f"This run has nothing to show for `{name}`: it did not vary that, or has no such results yet.")

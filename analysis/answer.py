@@ -5,9 +5,10 @@ import re
 import pandas as pd
 
 from . import search
+from .comparison import Selection
 from .findings import Findings
 from .run import Run
-from .wording import AXIS_NAMES, configuration_name, counted, difference, listed
+from .wording import axis_name, configuration_name, counted, difference, listed
 
 _NEARLY_PERFECT_AUROC = 0.99
 _RELATIONS = {
@@ -23,20 +24,15 @@ def answer(findings: Findings) -> list[str]:
     if findings.run.is_search:
         return search.answer(findings)
     if findings.best is None or findings.gain.empty:
-        planned = len(findings.values("summarizer"))
-        return [
-            "No cached trial and its baseline have both finished yet." if planned else "The sweep has no summarizer."
-        ]
+        if not findings.values("summarizer"):
+            return ["The sweep has no summarizer."]
+        return ["No cached trial and its baseline have both finished yet."]
     gain = findings.gain[findings.gain.summarizer == findings.best["summarizer"]]
     if gain.p_value.isna().all():
         return [f"This run cannot say whether summaries help. {gain.advice.iloc[0]}"]
-    paragraphs = [
-        _gain(gain, findings),
-        _design(findings),
-        _oracle(findings),
-        _controls(findings),
-        _certainty(findings, gain),
-    ]
+    paragraphs = [_gain(gain, findings), _design(findings.best, findings), _oracle(findings)]
+    paragraphs += [_controls(findings.best, findings), _certainty(gain)]
+    # No-break spaces keep "N = 8" on one line.
     return [re.sub(r"\b([NSp]) ([=<]) ", "\\1\u00a0\\2\u00a0", paragraph) for paragraph in paragraphs if paragraph]
 
 
@@ -44,12 +40,15 @@ def _at(rows: pd.DataFrame) -> str:
     return f"N = {listed(rows.N)}"
 
 
+def _no_change(findings: Findings) -> str:
+    return f"changes {findings.measure.name} by less than {findings.scaled_margin:g}"
+
+
 def _gain(gain: pd.DataFrame, findings: Findings) -> str:
     planned = findings.values("N")
     unfinished = [n for n in planned if n not in set(gain.N)]
-    better, worse, same, unsure = (
-        gain[gain.verdict == own] for own in ("better", "worse", "equivalent", "inconclusive")
-    )
+    better, worse = gain[gain.verdict == "better"], gain[gain.verdict == "worse"]
+    same, unsure = gain[gain.verdict == "equivalent"], gain[gain.verdict == "inconclusive"]
     if better.empty:
         sentences = ["No gain from summaries could be shown at any N" + (" that has results." if unfinished else ".")]
     elif len(better) == len(planned):
@@ -68,9 +67,7 @@ def _gain(gain: pd.DataFrame, findings: Findings) -> str:
     if len(worse):
         sentences.append(f"At {_at(worse)} a summary makes the model worse.")
     if len(same):
-        sentences.append(
-            f"At {_at(same)} a summary changes {findings.measure.name} by less than {findings.scaled_margin:g}."
-        )
+        sentences.append(f"At {_at(same)} a summary {_no_change(findings)}.")
     if unfinished:
         sentences.append(f"N = {listed(unfinished)} cannot be judged, for lack of finished trials.")
     if len(unsure):
@@ -78,25 +75,20 @@ def _gain(gain: pd.DataFrame, findings: Findings) -> str:
     return " ".join(sentences)
 
 
-def _design(findings: Findings) -> str:
-    assert findings.best
+def _design(best: Selection, findings: Findings) -> str:
     if not findings.varied:
-        return f"These figures are for the one configuration that was tried: {configuration_name(findings.best)}."
-    sentences = [
-        f"These figures are for the configuration that was best on tuning: {configuration_name(findings.best)}."
-    ]
+        return f"These figures are for the one configuration that was tried: {configuration_name(best)}."
+    sentences = [f"These figures are for the configuration that was best on tuning: {configuration_name(best)}."]
     for axis, rows in findings.design.groupby("axis", sort=False) if len(findings.design) else ():
         decided = rows[rows.verdict.isin(["better", "worse"])]
         if len(decided):
             row = decided.loc[decided.estimate.abs().idxmax()]
-            sign = 1 if row.verdict == "better" else -1
-            winner, loser = (row[side] for side in ("first", "second")[::sign])
+            winner, loser, sign = row["first"], row["second"], 1
+            if row.verdict == "worse":
+                winner, loser, sign = loser, winner, -1
             sentences.append(f"Among the choices, {winner} beats {loser}: {difference(row, sign)}.")
         elif (rows.verdict == "equivalent").all():
-            sentences.append(
-                f"The choice of {AXIS_NAMES[axis].lower()} changes {findings.measure.name} "
-                f"by less than {findings.scaled_margin:g}."
-            )
+            sentences.append(f"The choice of {axis_name(axis).lower()} {_no_change(findings)}.")
         else:
             names = dict.fromkeys([*rows["first"], *rows.second])
             sentences.append(f"The run cannot decide between {listed(names)}.")
@@ -104,32 +96,29 @@ def _design(findings: Findings) -> str:
 
 
 def _oracle(findings: Findings) -> str:
-    closed = findings.gap_closed.dropna(subset="share") if len(findings.gap_closed) else findings.gap_closed
-    if closed.empty:
+    row = next((row for row in findings.gap_closed.itertuples() if pd.notna(row.share)), None)
+    if row is None:
         return ""
-    row = next(closed.itertuples())
     return (
         f"At N = {row.N}, the summary closes {row.share:.0%} (95% interval {row.ci_low:.0%} to {row.ci_high:.0%}) of "
         f"the gap of {abs(row.gap):.3f} between the baseline and an oracle that reads {row.oracle_events} events."
     )
 
 
-def _controls(findings: Findings) -> str:
-    assert findings.best
+def _controls(best: Selection, findings: Findings) -> str:
     rows = findings.controls
     if rows.empty:
         return ""
-    rows = rows[(rows.summarizer == findings.best["summarizer"]) & (rows.N.min() == rows.N)].dropna(subset="p_value")
-    rows, sentences = rows.dropna(subset="against"), list[str]()
-    for verdict, own in rows.groupby("verdict", sort=False):
-        others = listed(f"{row.against} ({row.estimate:+z.3f})" for row in own.itertuples())
-        sentences.append(
-            f"{'It' if sentences else f'At N = {own.N.min()}, the cached model'} {_RELATIONS[str(verdict)]} {others}."
-        )
+    rows = rows[(rows.summarizer == best["summarizer"]) & (rows.N.min() == rows.N)]
+    sentences: list[str] = []
+    for verdict, group in rows.dropna(subset=["p_value", "against"]).groupby("verdict", sort=False):
+        subject = "It" if sentences else f"At N = {group.N.min()}, the cached model"
+        others = listed(f"{row.against} ({row.estimate:+z.3f})" for row in group.itertuples())
+        sentences.append(f"{subject} {_RELATIONS[str(verdict)]} {others}.")
     return " ".join(sentences)
 
 
-def _certainty(findings: Findings, gain: pd.DataFrame) -> str:
+def _certainty(gain: pd.DataFrame) -> str:
     seeds, subjects = gain.seeds.min(), counted(gain.subjects.iloc[0], "held-out subject")
     if seeds == 1:
         text = (
@@ -140,20 +129,15 @@ def _certainty(findings: Findings, gain: pd.DataFrame) -> str:
         text = f"The intervals cover chance in both the {subjects} and the {seeds} training seeds."
     text += " The p-values are adjusted for multiple comparisons."
     unsure = gain[(gain.verdict == "inconclusive") & (gain.seeds > 1)]
-    return text + (f" For N = {unsure.N.iloc[0]}: {_lower_first(unsure.advice.iloc[0])}" if len(unsure) else "")
-
-
-def _lower_first(text: str) -> str:
-    return text[:1].lower() + text[1:]
+    return f"{text} At N = {unsure.N.iloc[0]} there is no verdict yet. {unsure.advice.iloc[0]}" if len(unsure) else text
 
 
 def too_good(findings: Findings) -> str | None:
-    """The last line of defence against a leak that the audit has missed. Small splits give such scores by luck."""
-    tuning = findings.run.manifest["tasks"][findings.task]["splits"]["tuning"]
+    """A warning of a leak that the audit may have missed. None for a small split, which can score so by luck."""
     best = findings.done.tuning_auroc.max()
-    if not best >= _NEARLY_PERFECT_AUROC or tuning["subjects"] < 50:
+    if not best >= _NEARLY_PERFECT_AUROC or findings.record["splits"]["tuning"]["subjects"] < 50:
         return None
-    return f"A model of {findings.task} has a tuning AUROC of {best:.3f}. So high a score usually comes from a leak."
+    return f"A model of {findings.task} has a tuning AUROC of {best:.3f}. Such a high score usually comes from a leak."
 
 
 def incompleteness(run: Run) -> str | None:
@@ -164,5 +148,5 @@ def incompleteness(run: Run) -> str | None:
         f"This run is incomplete: of {counted(len(run.results), 'trial')}, {counts.get('failed', 0):,} failed and "
         f"{counts.get('pending', 0):,} have not finished. Comparisons use complete pairs only."
     )
-    bias = " Leaving out failed trials can flatter the arm in which they failed."
+    bias = " Leaving out failed trials can make the arm in which they failed look better than it is."
     return text + (bias if counts.get("failed") else "")

@@ -3,8 +3,8 @@
 import numpy as np
 
 
-class HeldOut:
-    """Label rows, of which a subject can have several."""
+class BinaryLabels:
+    """Yes-or-no labels, of which a subject can have several."""
 
     def __init__(self, label: np.ndarray, subject_id: np.ndarray) -> None:
         self.label = label.astype(bool)
@@ -32,11 +32,12 @@ class HeldOut:
         area = float(positives @ negatives_below / positives.sum())
         influence = np.where(
             label,
-            (negatives_below[level] - area) * _bessel(self.positive_subjects) / positives.sum(),
-            (positives_above[level] - area) * _bessel(self.negative_subjects) / negatives.sum(),
+            (negatives_below[level] - area) * bessel(self.positive_subjects) / positives.sum(),
+            (positives_above[level] - area) * bessel(self.negative_subjects) / negatives.sum(),
         )
         return area, np.bincount(self._subject, influence, self.subjects)
 
 
-def _bessel(subjects: int) -> float:
+def bessel(subjects: int) -> float:
+    """Bessel's correction, as a factor on a standard deviation."""
     return (subjects / max(subjects - 1, 1)) ** 0.5

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .findings import Findings
-from .run import AXES
-from .tabular import Table
+from .findings import DESIGN_AXES, Findings
+from .rendering import Table
+from .run import AXES, MAIN_ARMS
 from .wording import axis_statement, configuration_name
 
 COSTS = {"inference_kb": ("Memory", "KB"), "inference_ms": ("Latency", "ms")}
@@ -16,8 +16,8 @@ _STEPS = (1, 1.5, 2, 3, 5, 7)
 
 def models(findings: Findings) -> pd.DataFrame:
     """One row per baseline, cached or oracle configuration, with its scores and costs over the seeds."""
-    done = findings.done[findings.done.arm.isin(["baseline", "cached", "oracle"])]
-    column, sign = findings.criterion_of(done)
+    done = findings.trials(arm=MAIN_ARMS)
+    _, column, sign = findings.criterion_of(done)
     done = done.assign(merit=sign * done[column], tuning=done[column], score=done[findings.measure.column])
     how = dict.fromkeys(("merit", "tuning", "score"), "mean") | dict.fromkeys(COSTS, "min")
     rows = done.groupby([axis for axis in AXES if axis != "seed"], dropna=False).agg(how).reset_index()
@@ -30,13 +30,12 @@ def _name(findings: Findings, row: Any) -> str:
     if row["arm"] == "oracle":
         name = f"Oracle, {findings.oracle_events(row['N'], row['S']):,} events"
     elif row["arm"] == "cached":
-        design = {axis: row[axis] for axis in ("summarizer", "S", "integration", "source")}
-        name = f"N={row['N']}, {configuration_name(design)}"
+        name = f"N={row['N']}, {configuration_name({axis: row[axis] for axis in DESIGN_AXES})}"
     return ", ".join([name, *(axis_statement(axis, row[axis]) for axis in findings.varied_settings)])
 
 
 def best_by_budget(findings: Findings) -> pd.DataFrame:
-    """Rising round budgets, each only if it buys a model that is better on `tuning` than the last."""
+    """Round budgets in rising order. One is listed only if it allows a better model on `tuning` than the last."""
     candidates, rows = models(findings), []
     for cost, (resource, unit) in COSTS.items() if len(candidates) > 1 else ():
         powers = np.arange(np.floor(np.log10(candidates[cost].min())), np.log10(candidates[cost].max()) + 1)
@@ -45,21 +44,17 @@ def best_by_budget(findings: Findings) -> pd.DataFrame:
             within = candidates[candidates[cost] <= budget]
             if len(within) and (best := within.merit.idxmax()) != last:
                 limit = {"cost": cost, "budget": budget, "limit": f"{resource} up to {budget:,g} {unit}"}
-                rows.append(limit | within.loc[last := best].to_dict())
+                rows.append(limit | within.loc[best].to_dict())
+                last = best
     return pd.DataFrame(rows)
 
 
-def budgets(findings: Findings) -> Table | None:
-    rows = best_by_budget(findings)
-    columns = {
-        "Budget": "{limit}",
-        "Best on tuning": "{model}",
-        "KB": "{inference_kb:,.0f}",
-        "ms": "{inference_ms:.2f}",
-    }
-    columns |= {"Tuning": "{tuning:.3f}", f"Held-out {findings.measure.name}": "{score:.3f}"}
+def budgets(findings: Findings) -> Table:
+    columns = {"Budget": "{limit}", "Best on tuning": "{model}"}
+    columns |= {"KB": "{inference_kb:,.0f}", "ms": "{inference_ms:.2f}", "Tuning": "{tuning:.3f}"}
+    columns |= {f"Held-out {findings.measure.name}": "{score:.3f}"}
     caption = (
         "One prediction in PyTorch on one CPU thread of a worker: the peak of its weights and activations, and its "
         "best time. Making the summary is not counted, as that is done offline."
     )
-    return Table("The best model for each budget", caption, rows, columns) if len(rows) else None
+    return Table("The best model for each budget", caption, best_by_budget(findings), columns)

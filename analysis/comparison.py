@@ -12,13 +12,12 @@ import pandas as pd
 from .errors import AnalysisError
 from .measures import Measure
 from .paired import ALPHA, MIN_SUBJECTS_PER_CLASS, PairedTest, by_seed, holm
-from .run import AXES, Run, load
+from .run import AXES, MAIN_ARMS, NAMED_AXES, Run, load
 from .wording import value_name
 
 MARGIN = 0.01
 """Arms whose AUROCs surely differ by less than this count as equivalent. For MAE it is a share of the error of
 always predicting the median."""
-MIRRORING_CONTROLS = ("shuffled", "no_tail", "stale")
 
 Selection = Mapping[str, Any]
 Lengths = tuple[float, float]
@@ -68,8 +67,8 @@ class Comparison:
         test, notes = self.test, []
         if test.subject_df + 1 < MIN_SUBJECTS_PER_CLASS:
             return (
-                f"Not tested: {self.measure.limiting} {test.subject_df + 1:.0f} held-out subjects, and the test needs "
-                f"{MIN_SUBJECTS_PER_CLASS}. More subjects would help; more seeds would not."
+                f"Not tested: {self.measure.limiting_phrase} {test.subject_df + 1:.0f} held-out subjects, and the test "
+                f"needs {MIN_SUBJECTS_PER_CLASS}. More subjects would help; more seeds would not."
             )
         if test.declines:
             return "Not tested: neither arm's score varies, so its error cannot be estimated. More subjects would help."
@@ -95,7 +94,7 @@ class Comparison:
             p_value = float(stats.wilcoxon(differences).pvalue) if nonzero else 1.0
         spread = differences.std(ddof=1) if pairs > 1 else np.nan
         half = 1.96 * spread / pairs**0.5
-        return {
+        protocol = {
             "wilcoxon_p": p_value,
             "wilcoxon_smallest_p": min(2.0 ** (1 - int(nonzero)), 1.0),
             "bonferroni_p": min(p_value * family_size, 1.0),
@@ -103,6 +102,7 @@ class Comparison:
             "normal_ci_high": differences.mean() + half,
             "cohens_d": differences.mean() / spread if spread else np.nan,
         }
+        return protocol if np.isfinite(self.estimate) else dict.fromkeys(protocol, np.nan)
 
     def __repr__(self) -> str:
         return (
@@ -117,7 +117,7 @@ def compare(run: Any, a: Selection, b: Selection, margin: float = MARGIN, histor
     >>> compare(run, {"arm": "cached", "integration": "film", "N": 8}, {"arm": "baseline"})
 
     Trials are paired by seed, and on every other axis that both have, unless the two selections set it differently.
-    `history` keeps to the label rows whose history length lies in [low, high).
+    `history` uses only the label rows whose history length lies in [low, high).
     """
     run = load(run)
     pairs = pair_up(run, a, b)
@@ -133,19 +133,19 @@ def adjust(family: Sequence[Comparison]) -> list[Comparison]:
 
 
 def describe(selection: Selection) -> str:
-    named = ((axis, selection[axis]) for axis in AXES if axis in selection and axis != "task")
-    plain = ("arm", "summarizer", "integration", "source", "stage")
+    values = {axis: selection[axis] for axis in AXES if axis in selection and axis != "task"}
     return ", ".join(
-        str(value) if axis in plain else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
-        for axis, value in named
+        str(value) if axis in NAMED_AXES else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
+        for axis, value in values.items()
     )
 
 
 def _side(run: Run, selection: Selection) -> pd.DataFrame:
-    """Never a search's own trials, and controls only if they are asked for."""
+    """Never the trials that a search drew, and controls only if they are asked for."""
     trials = run.select(**selection)
-    is_wanted = ~trials.arm.isin(() if {"arm", "lag"} & selection.keys() else MIRRORING_CONTROLS)
-    return trials[is_wanted & (trials.stage != "search")]
+    if "arm" not in selection and "lag" not in selection:
+        trials = trials[trials.arm.isin(MAIN_ARMS)]
+    return trials[trials.stage != "search"]
 
 
 def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
@@ -158,7 +158,7 @@ def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
             raise AnalysisError(f"Both sides of a paired comparison need the same {axis}.")
     sides = _side(run, a), _side(run, b)
     differing = {axis for axis in a.keys() & b.keys() if not np.array_equal(a[axis], b[axis])} | {"arm"}
-    # Summarizers and the oracle can have axes of their own, with no value in common.
+    # Summarizers and the oracle can set these axes separately, with no value in common.
     differing |= {axis for axis in ("S", "integration", "source") if not sides[0][axis].isin(sides[1][axis]).any()}
     # Each search chooses its own N and settings.
     shared = ("task", "seed", "stage") if run.is_search else AXES
@@ -184,7 +184,7 @@ def compare_pairs(
     scores_a, scores_b = scorer.scores(pairs.a), scorer.scores(pairs.b)
     test = scorer.test(pairs, {"a": 1, "b": -1})
     mean_b = float(pd.Series(scores_b).groupby(pairs.cell.to_numpy()).mean().mean())
-    sizes = pairs.cell.nunique(), scorer.rows.subjects
+    sizes = pairs.cell.nunique(), scorer.subjects
     means, margin = (mean_b + test.estimate, mean_b), scorer.measure.scaled(margin)
     return Comparison(a, b, scorer.measure, *means, test, scores_a - scores_b, *sizes, margin, test.p_value)
 
@@ -211,17 +211,17 @@ class _Scorer:
     def __init__(self, run: Run, task: str, history: Lengths | None) -> None:
         held_out = run.held_out(task)
         low, high = history or (0, np.inf)
-        self._kept = held_out.history_length.between(low, high, inclusive="left").to_numpy()
-        self.measure = run.measure(task)
-        label, subject_id = (held_out[own].to_numpy()[self._kept] for own in (self.measure.label_column, "subject_id"))
-        self.rows = self.measure.scoring(label, subject_id)
-        self._predicted, self._task = run.predicted, task
+        self._is_kept = held_out.history_length.between(low, high, inclusive="left").to_numpy()
+        rows = held_out[self._is_kept]
+        self.measure, self.subjects = run.measure(task), rows.subject_id.nunique()
+        self._scoring = self.measure.scoring(rows[self.measure.label_column].to_numpy(), rows.subject_id.to_numpy())
+        self._run, self._task = run, task
         self._scored: dict[str, tuple[float, np.ndarray]] = {}
 
     def _score(self, trial_ids: pd.Series) -> list[tuple[float, np.ndarray]]:
         unscored = list(set(trial_ids) - self._scored.keys())
-        for trial_id, prediction in zip(unscored, self._predicted(self._task, unscored), strict=True):
-            self._scored[trial_id] = self.rows.score(prediction[self._kept])
+        for trial_id, prediction in zip(unscored, self._run.prediction_arrays(self._task, unscored), strict=True):
+            self._scored[trial_id] = self._scoring.score(prediction[self._is_kept])
         return [self._scored[trial_id] for trial_id in trial_ids]
 
     def scores(self, trial_ids: pd.Series) -> np.ndarray:
@@ -229,14 +229,14 @@ class _Scorer:
 
     def test(self, pairs: pd.DataFrame, weights: Mapping[str, float]) -> PairedTest:
         """Test a weighted sum of the scores of the trials in these columns."""
-        differences, influence = np.zeros(len(pairs)), np.zeros((len(pairs), self.rows.subjects))
+        differences, influence = np.zeros(len(pairs)), np.zeros((len(pairs), self.subjects))
         for column, weight in weights.items():
-            for row, (score, own_influence) in enumerate(self._score(pairs[column])):
+            for row, (score, trial_influence) in enumerate(self._score(pairs[column])):
                 differences[row] += weight * score
-                influence[row] += weight * own_influence
+                influence[row] += weight * trial_influence
         cell, seed = pd.factorize(pairs.cell)[0], pd.factorize(pairs.seed)[0]
         averaged = by_seed(differences, cell, seed), by_seed(influence, cell, seed)
-        return PairedTest.of(*averaged, self.rows.limiting_subjects)
+        return PairedTest.of(*averaged, self._scoring.limiting_subjects)
 
 
 def _scorer(run: Run, task: str, history: Lengths | None) -> _Scorer:

@@ -22,11 +22,11 @@ from .findings import Findings
 from .wording import ALL, axis_statement, configuration_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
-_COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_MARKERS = "oD^vP"
+_COLOURS = {"o": "#0072B2", "D": "#009E73", "^": "#CC79A7", "v": "#E69F00", "P": "#56B4E9"}
+_LINE_STYLES: list[dict[str, Any]] = [{"marker": marker, "color": colour} for marker, colour in _COLOURS.items()]
 _ARM_STYLES: dict[str, dict[str, Any]] = {
     "baseline": {"color": "#666666", "marker": "s"},
-    "cached": {"color": _COLOURS[0], "marker": "o"},
+    "cached": _LINE_STYLES[0],
     "oracle": {"color": "#D55E00", "marker": "^"},
 }
 _STYLE: Any = {
@@ -52,10 +52,9 @@ class Chart(Figure):
 
     def render(self, file_format: str) -> bytes:
         buffer = io.BytesIO()
+        metadata = {"CreationDate": None} if file_format == "pdf" else None  # so that equal figures are equal files
         with _style():
-            self.savefig(
-                buffer, format=file_format, dpi=200, metadata={"CreationDate": None} if file_format == "pdf" else None
-            )
+            self.savefig(buffer, format=file_format, dpi=200, metadata=metadata)
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
@@ -67,12 +66,6 @@ def _style() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
-
-
-def _styles() -> Iterator[dict[str, Any]]:
-    return itertools.cycle(
-        {"color": colour, "marker": marker} for colour, marker in zip(_COLOURS, _MARKERS, strict=True)
-    )
 
 
 def _n_axis(axes: Axes, findings: Findings) -> None:
@@ -96,13 +89,18 @@ def _zero_band(axes: Axes, findings: Findings) -> None:
 
 
 def _means(axes: Axes, findings: Findings, selection: dict[str, Any], label: str, **style: Any) -> pd.Series:
-    trials, column = findings.run.select(task=findings.task, **selection), findings.measure.column
+    trials, column = findings.trials(**selection), findings.measure.column
     means = trials.groupby("N")[column].mean()
     if len(means):
         axes.plot(means.index.to_numpy(float), means.to_numpy(), label=label, **style)
         axes.scatter(trials.N.to_numpy(float), trials[column], s=9, color=style["color"], alpha=0.35, linewidths=0)
     axes.set_ylabel(f"Held-out {findings.measure.name}")
     return means
+
+
+def _gain_label(findings: Findings) -> str:
+    name = findings.measure.name
+    return f"Gain in {name} over the baseline" if findings.measure.sign > 0 else f"Change in {name} (lower is better)"
 
 
 def _has_scores(findings: Findings) -> bool:
@@ -113,13 +111,13 @@ def _gain(axes: Axes, findings: Findings) -> str | None:
     if findings.gain.empty or findings.gain.estimate.isna().all():
         return None
     groups = findings.gain.groupby("summarizer", sort=False)
-    for number, ((summarizer, rows), style) in enumerate(zip(groups, _styles(), strict=False)):
+    for number, ((summarizer, rows), style) in enumerate(zip(groups, itertools.cycle(_LINE_STYLES))):
         shift = 1.06 ** (number - (len(groups) - 1) / 2)
         label = configuration_name(findings.best_by_summarizer[summarizer])
         _differences(axes, rows.N.to_numpy(float) * shift, rows, label, **style)
     _zero_band(axes, findings)
     _n_axis(axes, findings)
-    axes.set_ylabel(findings.measure.gain_label)
+    axes.set_ylabel(_gain_label(findings))
     return f"Gain from a cached summary, by N. {_INTERVALS} The grey band is the margin of equivalence."
 
 
@@ -127,10 +125,9 @@ def _arms(axes: Axes, findings: Findings) -> str | None:
     if not _has_scores(findings):
         return None
     _means(axes, findings, findings.baseline, "Baseline", **_ARM_STYLES["baseline"])
-    for (name, best), style in zip(findings.best_by_summarizer.items(), _styles(), strict=False):
-        _means(
-            axes, findings, best, f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary", **style
-        )
+    for (name, best), style in zip(findings.best_by_summarizer.items(), itertools.cycle(_LINE_STYLES)):
+        label = f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary"
+        _means(axes, findings, best, label, **style)
     tails = findings.values("N", "oracle")
     for size, line in zip(findings.values("S", "oracle"), itertools.cycle(["--", ":", "-."])):
         events = "whole history" if size == ALL else f"{tails[0] + size if len(tails) == 1 else f'N + {size}'} events"
@@ -148,9 +145,9 @@ def _along(axis: str, title: str, axes: Axes, findings: Findings) -> str | None:
         return None
     drawn = [
         _means(axes, findings, findings.best | {axis: value}, axis_statement(axis, value), **style)
-        for value, style in zip(findings.values(axis), _styles(), strict=False)
+        for value, style in zip(findings.values(axis), itertools.cycle(_LINE_STYLES))
     ]
-    if sum(len(means) > 0 for means in drawn) < 2:  # the other values are other summarizers' own
+    if sum(len(means) > 0 for means in drawn) < 2:  # the other values belong to other summarizers
         return None
     _means(axes, findings, findings.baseline, "baseline", linestyle=":", **_ARM_STYLES["baseline"])
     _n_axis(axes, findings)
@@ -164,7 +161,7 @@ def _history(axes: Axes, findings: Findings) -> str | None:
     _differences(axes, np.arange(len(rows)), rows, "", joined=False, **_ARM_STYLES["cached"])
     _zero_band(axes, findings)
     axes.set_xticks(np.arange(len(rows)), rows.history.tolist())
-    axes.set(xlabel="Events in the history", ylabel=findings.measure.gain_label, xlim=(-0.5, len(rows) - 0.5))
+    axes.set(xlabel="Events in the history", ylabel=_gain_label(findings), xlim=(-0.5, len(rows) - 0.5))
     return f"Gain at N = {rows.N.iloc[0]}, by the length of the history. {_INTERVALS}"
 
 
@@ -172,9 +169,9 @@ def _calibration(axes: Axes, findings: Findings) -> str | None:
     points = calibration(findings)
     if points.empty:
         return None
-    for arm, own in points.groupby("arm", sort=False):
-        label = f"{arm.capitalize()}, N = {own.N.iloc[0]} (Brier {own.brier.iloc[0]:.3f})"
-        axes.plot(own.predicted, own.observed, label=label, markersize=4, **_ARM_STYLES[arm])
+    for arm, bins in points.groupby("arm", sort=False):
+        label = f"{arm.capitalize()}, N = {bins.N.iloc[0]} (Brier {bins.brier.iloc[0]:.3f})"
+        axes.plot(bins.predicted, bins.observed, label=label, markersize=4, **_ARM_STYLES[arm])
     top = min(points[["predicted", "observed"]].max().max() * 1.08, 1)
     axes.plot([0, top], [0, top], color="#444444", linewidth=0.8, linestyle=":")
     axes.set(xlabel="Predicted risk", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
@@ -186,8 +183,8 @@ def _against_cost(cost: str, axes: Axes, findings: Findings) -> str | None:
     if points.empty or best.empty:
         return None
     for arm, style in _ARM_STYLES.items():
-        if len(own := points[points.arm == arm]):
-            axes.plot(own[cost], own.score, linestyle="none", label=arm.capitalize(), alpha=0.75, **style)
+        if len(of_arm := points[points.arm == arm]):
+            axes.plot(of_arm[cost], of_arm.score, linestyle="none", label=arm.capitalize(), alpha=0.75, **style)
     best = best[best.cost == cost]
     ring = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "color": "#1c1c1c", "linestyle": "none"}
     axes.plot(best[cost], best.score, label="Best for a budget", **ring)  # type: ignore[arg-type]
@@ -200,25 +197,18 @@ def _against_cost(cost: str, axes: Axes, findings: Findings) -> str | None:
     return f"Each configuration against its measured {resource.lower()}. Rings mark the choices, made on tuning."
 
 
-def _search_history(axes: Axes, findings: Findings) -> str | None:
+def _search_progress(axes: Axes, findings: Findings) -> str | None:
     trials = search.searched(findings).dropna(subset="tuning")
     if trials.empty:
         return None
-    for arm, own in trials.groupby("arm", sort=False):
-        style, numbers, is_pruned = (
-            _ARM_STYLES[str(arm)],
-            own.number.to_numpy(float),
-            (own.status == "pruned").to_numpy(),
-        )
-        axes.step(numbers, own.best, where="post", color=style["color"], label=str(arm).capitalize())
-        axes.plot(numbers[~is_pruned], own.tuning[~is_pruned], linestyle="none", markersize=5, **style)
-        axes.plot(
-            numbers[is_pruned], own.tuning[is_pruned], linestyle="none", markersize=4, markerfacecolor="white", **style
-        )
-    is_loss = findings.criterion_of(trials)[0] == "tuning_loss"
+    for arm, group in trials.astype({"number": float}).groupby("arm", sort=False):
+        style, done, pruned = _ARM_STYLES[str(arm)], group[group.status == "done"], group[group.status == "pruned"]
+        axes.step(group.number, group.best, where="post", color=style["color"], label=str(arm).capitalize())
+        axes.plot(done.number, done.tuning, linestyle="none", markersize=5, **style)
+        axes.plot(pruned.number, pruned.tuning, linestyle="none", markersize=4, markerfacecolor="white", **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Search trial", ylabel=f"Tuning {'loss' if is_loss else findings.measure.name}")
-    return "The search's history. Lines are the best score so far; hollow markers are trials that were pruned."
+    axes.set(xlabel="Search trial", ylabel=f"Tuning {findings.criterion_of(trials).name}")
+    return "How the search went. Lines are the best score so far; hollow markers are trials that were pruned."
 
 
 _OF_ANY_RUN = ("memory", "latency", "search")
@@ -232,8 +222,17 @@ DRAWINGS: dict[str, Callable[[Axes, Findings], str | None]] = {
     "calibration": _calibration,
     "memory": partial(_against_cost, "inference_kb"),
     "latency": partial(_against_cost, "inference_ms"),
-    "search": _search_history,
+    "search": _search_progress,
 }
+
+
+def _legend(axes: Axes) -> None:
+    # Lines are passed by hand, because matplotlib would skip a user's name that begins with an underscore.
+    lines = [line for line in axes.lines if line.get_label() and not str(line.get_label()).startswith("_child")]
+    labels = [f" {line.get_label()!s:.70}" for line in lines]
+    columns = len(lines) if sum(map(len, labels)) < _LEGEND_ROW_CHARACTERS else 1
+    if lines:
+        axes.legend(lines, labels, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0)
 
 
 def draw(name: str, findings: Findings) -> Chart | None:
@@ -245,13 +244,6 @@ def draw(name: str, findings: Findings) -> Chart | None:
         caption = DRAWINGS[name](axes, findings)
         if caption is None:
             return None
-        # Passed by hand, as a legend that finds its own entries skips names that begin with an underscore.
-        lines = [line for line in axes.lines if line.get_label() and not str(line.get_label()).startswith("_child")]
-        if lines:
-            labels = [f" {line.get_label()!s:.70}" for line in lines]
-            columns = len(lines) if sum(map(len, labels)) < _LEGEND_ROW_CHARACTERS else 1
-            axes.legend(
-                lines, labels, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0
-            )
+        _legend(axes)
         chart.caption = caption
         return chart

@@ -4,34 +4,17 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .comparison import (
-    MARGIN,
-    MIRRORING_CONTROLS,
-    Comparison,
-    Lengths,
-    Selection,
-    adjust,
-    compare_pairs,
-    describe,
-    gap_closed,
-    pair_up,
-)
+from .comparison import MARGIN, Lengths, Selection, adjust, compare_pairs, describe, gap_closed, pair_up
+from .manifest import Task
 from .run import SETTINGS, Run, load
-from .wording import ALL, axis_statement
+from .wording import ALL, axis_statement, control_name
 
 DESIGN_AXES = ("summarizer", "S", "integration", "source")
-_CONTROL_NAMES = {
-    "shuffled": "another subject's summary",
-    "no_tail": "the summary with no tail",
-    "stale": "a summary that is {lag} events stale",
-    "logistic": "a linear model of the whole history",
-    "trees": "boosted trees on the whole history",
-}
 _HISTORY_GROUPS = 4
 _SMALLEST_HISTORY_GROUP = 20
 
@@ -40,9 +23,17 @@ _SMALLEST_HISTORY_GROUP = 20
 class Question:
     a: Selection
     b: Selection
-    about: dict[str, Any]
+    columns: dict[str, Any]
     """Columns that place the comparison in its family, such as N."""
     history: Lengths | None = None
+
+
+class Criterion(NamedTuple):
+    """The score on `tuning` by which models are chosen. `sign` is -1 if lower is better."""
+
+    name: str
+    column: str
+    sign: int
 
 
 class Findings:
@@ -51,51 +42,39 @@ class Findings:
     def __init__(self, run: Any, task: str | None = None, margin: float = MARGIN) -> None:
         self.run: Run = load(run)
         self.task, self.margin = self.run.task(task), margin
+        self.record: Task = self.run.manifest["tasks"][self.task]
         self.measure = self.run.measure(self.task)
-        self.planned = self.run.select(None, task=self.task)
-        self.done = self.run.select(task=self.task)
+        self.scaled_margin = self.measure.scaled(margin)
+        self.done = self.trials()
+        self.criterion = self.criterion_of(self.done)
+        self.varied_settings = [axis for axis in SETTINGS if len(self.run.values(axis, task=self.task)) > 1]
+        self.varied = [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1] + self.varied_settings
 
-    @property
-    def scaled_margin(self) -> float:
-        return self.measure.scaled(self.margin)
+    def trials(self, **axes: Any) -> pd.DataFrame:
+        """The task's finished trials with these values."""
+        return self.run.select(task=self.task, **axes)
 
     def values(self, axis: str, arm: str = "cached") -> list[Any]:
-        """The planned values of an axis: numbers in rising order, names in the sweep's."""
-        values = self.planned[self.planned.arm == arm][axis].dropna().unique().tolist()
-        return sorted(values, key=lambda own: (own == ALL, own)) if axis in ("N", "S", "lag", *SETTINGS) else values
+        return self.run.values(axis, task=self.task, arm=arm)
 
-    @cached_property
-    def varied_settings(self) -> list[str]:
-        return [axis for axis in SETTINGS if self.planned[axis].nunique() > 1]
-
-    @cached_property
-    def varied(self) -> list[str]:
-        return [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1] + self.varied_settings
-
-    def criterion_of(self, trials: pd.DataFrame) -> tuple[str, int]:
-        """The column that chooses among these trials, and -1 if lower is better."""
+    def criterion_of(self, trials: pd.DataFrame) -> Criterion:
+        """The task's measure on `tuning`, or the loss where none of these trials has that."""
         column = f"tuning_{self.measure.column}"
-        return (column, self.measure.sign) if trials[column].notna().any() else ("tuning_loss", -1)
-
-    @property
-    def tuning_criterion(self) -> str:
-        return self.criterion_of(self.done)[0]
-
-    @property
-    def tuning_name(self) -> str:
-        return "loss" if self.tuning_criterion == "tuning_loss" else self.measure.name
+        if trials[column].notna().any():
+            return Criterion(self.measure.name, column, self.measure.sign)
+        return Criterion("loss", "tuning_loss", -1)
 
     def _ranked(self, selection: Selection, axes: list[str]) -> list[dict[str, Any]]:
         """The selection with each combination of values of these axes, best on `tuning` first."""
-        trials = self.run.select(task=self.task, **selection)
+        trials = self.trials(**selection)
         if trials.empty or not axes:
             return []
-        column, sign = self.criterion_of(self.done)
+        _, column, sign = self.criterion
         # Ranked within each N and seed, so that a configuration gains nothing by lacking the hard ones.
         advantage = sign * (trials[column] - trials.groupby(["N", "seed"])[column].transform("mean"))
         means = trials.assign(advantage=advantage).groupby(axes).advantage.mean()
         ranked = means.sort_values(ascending=False, kind="stable").reset_index()
-        return [{**selection, **own} for own in ranked[axes].to_dict("records")]
+        return [{**selection, **values} for values in ranked[axes].to_dict("records")]
 
     @cached_property
     def _ranking(self) -> list[dict[str, Any]]:
@@ -125,27 +104,31 @@ class Findings:
         return best
 
     @cached_property
+    def main_models(self) -> dict[str, dict[str, Any]]:
+        """By arm: the baseline, the best cached configuration and the longest oracle, as far as the run has them."""
+        oracles = [self.tuned(arm="oracle", S=size) for size in self.values("S", "oracle")[-1:]]
+        return {model["arm"]: model for model in (self.baseline, self.best, *oracles) if model}
+
+    @cached_property
     def oracle_cells(self) -> list[tuple[int, int]]:
-        oracles = self.planned[self.planned.arm == "oracle"]
-        return sorted(
-            set(zip(oracles.N.tolist(), oracles.S.tolist(), strict=True)), key=lambda own: (own[1] == ALL, own)
-        )
+        """The N and S of each oracle."""
+        oracles = self.run.select(None, task=self.task, arm="oracle")
+        cells = set(zip(oracles.N.tolist(), oracles.S.tolist(), strict=True))
+        return sorted(cells, key=lambda cell: (cell[1] == ALL, cell))
 
     @cached_property
     def gain(self) -> pd.DataFrame:
         """Each summarizer's best configuration against the baseline, by N."""
-        return self._family(
-            "gain by N",
-            (
-                Question(best | {"N": n}, self.baseline, {"N": n, "summarizer": summarizer})
-                for summarizer, best in self.best_by_summarizer.items()
-                for n in self.values("N")
-            ),
+        questions = (
+            Question(best | {"N": n}, self.baseline, {"N": n, "summarizer": summarizer})
+            for summarizer, best in self.best_by_summarizer.items()
+            for n in self.values("N")
         )
+        return self._family("gain by N", questions)
 
     @cached_property
     def average_gain(self) -> pd.DataFrame:
-        """All cached configurations together against the baseline, by N. No choice enters it."""
+        """All cached configurations together against the baseline, by N. No configuration is chosen for it."""
         values = self.values("N") if self.varied and not self.run.is_search else ()
         questions = (Question({"arm": "cached", "N": n}, {"arm": "baseline"}, {"N": n}) for n in values)
         return self._family("average gain by N", questions)
@@ -153,34 +136,29 @@ class Findings:
     @cached_property
     def design(self) -> pd.DataFrame:
         """Every two values of each design axis, averaged over all else."""
-        return self._family("design choices", (own for axis in self.varied for own in self._contrasts(axis, {})))
+        return self._family("design choices", self._contrasts(self.varied, [{}]))
 
     @cached_property
     def design_by_n(self) -> pd.DataFrame:
         axes = [axis for axis in self.varied if axis in ("integration", "source")]
-        questions = (own for axis in axes for n in self.values("N") for own in self._contrasts(axis, {"N": n}))
-        return self._family("design choices by N", questions)
+        return self._family("design choices by N", self._contrasts(axes, [{"N": n} for n in self.values("N")]))
 
     @cached_property
     def oracle(self) -> pd.DataFrame:
         """The oracle against the baseline, and against the best cached configuration."""
-        others = [self.baseline, *([self.best] if self.best else [])]
-        return self._family(
-            "oracle",
-            (
-                Question(self.tuned(arm="oracle", S=s) | {"N": n}, other, {"N": n, "S": s, "against": other["arm"]})
-                for n, s in self.oracle_cells
-                for other in others
-            ),
+        questions = (
+            Question(self.tuned(arm="oracle", S=s) | {"N": n}, other, {"N": n, "S": s, "against": other["arm"]})
+            for n, s in self.oracle_cells
+            for other in filter(None, [self.baseline, self.best])
         )
+        return self._family("oracle", questions)
 
     @cached_property
     def gap_closed(self) -> pd.DataFrame:
         rows = []
-        for n, s in self.oracle_cells if self.best else ():
-            at = {"task": self.task, "N": n}
-            arms = (self.best or {}), self.baseline, self.tuned(arm="oracle", S=s)
-            if closed := gap_closed(self.run, *(arm | at for arm in arms)):
+        for n, s in self.oracle_cells:
+            at, oracle = {"task": self.task, "N": n}, self.tuned(arm="oracle", S=s)
+            if self.best and (closed := gap_closed(self.run, self.best | at, self.baseline | at, oracle | at)):
                 rows.append({"N": n, "oracle_events": self.oracle_events(n, s), **closed})
         return pd.DataFrame(rows)
 
@@ -191,7 +169,7 @@ class Findings:
             return pd.DataFrame()
         lengths = self.run.held_out(self.task).history_length.to_numpy()
         groups = int(np.clip(len(lengths) // _SMALLEST_HISTORY_GROUP, 1, _HISTORY_GROUPS))
-        # Rounded to two digits, so that a boundary is no one patient's figure.
+        # Rounded to two digits, so that a boundary does not reveal one patient's history length.
         inner = {float(f"{edge:.2g}") for edge in np.quantile(lengths, np.arange(1, groups) / groups)}
         edges = [0, *sorted(edge for edge in inner if lengths.min() < edge <= lengths.max()), np.inf]
         n = self.values("N")[0]
@@ -204,40 +182,44 @@ class Findings:
 
     @cached_property
     def controls(self) -> pd.DataFrame:
-        """Each summarizer's best configuration against each control, and its shuffled twin against the baseline."""
-        arms, questions = set(self.planned.arm), []
+        """Each summarizer's best configuration against each control, and its shuffled copy against the baseline."""
+        arms = self.run.controls
+        questions: list[Question] = []
         for (summarizer, best), n in itertools.product(self.best_by_summarizer.items(), self.values("N")):
-            cached, about = best | {"N": n}, {"N": n, "summarizer": summarizer}
-            pairs = [(cached, cached | {"arm": arm}) for arm in MIRRORING_CONTROLS if arm in arms and arm != "stale"]
-            # Only a recent summary can go stale.
-            recent = cached | {"source": "recent"}
-            pairs += [(recent, recent | {"arm": "stale", "lag": lag}) for lag in self.values("lag", "stale")]
-            pairs += [(cached, {"arm": arm}) for arm in ("logistic", "trees") if arm in arms]
-            for model, control in pairs:
-                name = _CONTROL_NAMES[control["arm"]].format_map(control)
-                names: dict[str, Any] = {"comparison": f"Summary against {name}", "against": name}
-                if model != cached:  # the answer speaks of the best configuration alone
-                    names = {"comparison": f"The recent summary against {name}", "against": None}
-                questions.append(Question(model, control, about | names))
+            cached, place = best | {"N": n}, {"N": n, "summarizer": summarizer}
+            for arm in arms:
+                questions += self._against_control(cached, arm, place)
             if "shuffled" in arms:
-                comparison = {"comparison": "Shuffled summary against the baseline", "against": None}
-                questions.append(Question(cached | {"arm": "shuffled"}, self.baseline, about | comparison))
+                names = {"comparison": "Shuffled summary against the baseline", "against": None}
+                questions.append(Question(cached | {"arm": "shuffled"}, self.baseline, place | names))
         return self._family("controls", questions)
+
+    def _against_control(self, cached: dict[str, Any], arm: str, place: dict[str, Any]) -> Iterable[Question]:
+        """One question for each of the control's lags, or a single one if it has none."""
+        model, control = cached, {"arm": arm}
+        if self.values("summarizer", arm):  # the control repeats cached trials with one thing changed
+            sources = self.values("source", arm)
+            if cached["source"] not in sources:  # for example, only a recent summary can be stale
+                model = cached | {"source": sources[0]}
+            control = model | control
+        for lag in self.values("lag", arm) or [None]:
+            name = control_name(arm, lag)
+            names: dict[str, Any] = {"comparison": f"Summary against {name}", "against": name}
+            if model != cached:  # the answer speaks of the best configuration alone
+                names = {"comparison": f"The {model['source']} summary against {name}", "against": None}
+            yield Question(model, control if lag is None else control | {"lag": lag}, place | names)
 
     @cached_property
     def search(self) -> pd.DataFrame:
-        """The winners against each other, against their cells with the sweep's own settings, and against oracles."""
-        winners = {arm: {"arm": arm, "stage": "winner"} for arm in ("cached", "baseline")}
-        asked = {"The cached winner against the baseline winner": (winners["cached"], winners["baseline"])}
-        for arm, winner in winners.items():
-            asked[f"The {arm} winner against default settings"] = winner, winner | {"stage": "default"}
+        """The winners against each other, against their cells with default settings, and against oracles."""
+        cached, baseline = ({"arm": arm, "stage": "winner"} for arm in ("cached", "baseline"))
+        asked: list[tuple[Selection, Selection, str]] = [(cached, baseline, "the baseline winner")]
+        asked += [(winner, winner | {"stage": "default"}, "default settings") for winner in (cached, baseline)]
         for n, s in self.oracle_cells:
-            oracle: dict[str, Any] = {"arm": "oracle", "stage": "default", "N": n, "S": s}
-            asked[f"The cached winner against an oracle of {self.oracle_events(n, s):,} events"] = (
-                winners["cached"],
-                oracle,
-            )
-        return self._family("search", (Question(*sides, {"comparison": name}) for name, sides in asked.items()))
+            oracle = {"arm": "oracle", "stage": "default", "N": n, "S": s}
+            asked.append((cached, oracle, f"an oracle of {self.oracle_events(n, s):,} events"))
+        questions = (Question(a, b, {"comparison": f"The {a['arm']} winner against {name}"}) for a, b, name in asked)
+        return self._family("search", questions)
 
     def comparisons(self) -> pd.DataFrame:
         families = [self.search]
@@ -247,35 +229,31 @@ class Findings:
         frame = pd.concat([family for family in families if len(family)] or [_NO_COMPARISONS], ignore_index=True)
         return frame.astype({axis: "Int64" for axis in ("N", "S") if axis in frame})
 
-    def _contrasts(self, axis: str, at: dict[str, Any]) -> Iterable[Question]:
+    def _contrasts(self, axes: list[str], places: list[dict[str, Any]]) -> Iterable[Question]:
+        """Every two values of each axis, at each of the places, such as {"N": 8}."""
         arm = "cached" if self.values("summarizer") else "baseline"
-        values = self.values(axis, arm)[:: -1 if axis == "S" else 1]
-        for first, second in itertools.combinations(values, 2):
-            a, b = ({"arm": arm, axis: value} | at for value in (first, second))
-            names = {"first": axis_statement(axis, first), "second": axis_statement(axis, second)}
-            yield Question(a, b, {"axis": axis, **names, **at})
+        for axis, place in itertools.product(axes, places):
+            values = self.values(axis, arm)
+            for first, second in itertools.combinations(reversed(values) if axis == "S" else values, 2):
+                a, b = ({"arm": arm, axis: value} | place for value in (first, second))
+                names = {"first": axis_statement(axis, first), "second": axis_statement(axis, second)}
+                yield Question(a, b, {"axis": axis, **names, **place})
 
     def _family(self, name: str, questions: Iterable[Question]) -> pd.DataFrame:
-        asked: list[Question] = []
-        answers: list[Comparison] = []
+        columns, results = [], []
         for question in questions:
             pairs = pair_up(self.run, {**question.a, "task": self.task}, question.b)
             if len(pairs):
                 names = describe(question.a), describe(question.b)
-                asked.append(question)
-                answers.append(compare_pairs(self.run, pairs, *names, self.margin, question.history))
-        size = sum(not answer.test.declines for answer in answers)
-        rows = [
-            {"task": self.task, "family": name, "family_size": size, **answer.to_dict(), **question.about}
-            | (answer.paper_protocol(len(answers)) if np.isfinite(answer.estimate) else _NO_PROTOCOL)
-            for question, answer in zip(asked, adjust(answers), strict=True)
-        ]
-        return pd.DataFrame(rows)
+                columns.append(question.columns)
+                results.append(compare_pairs(self.run, pairs, *names, self.margin, question.history))
+        family = {"task": self.task, "family": name, "family_size": sum(not result.test.declines for result in results)}
+        return pd.DataFrame(
+            family | result.to_dict() | place | result.paper_protocol(len(results))
+            for result, place in zip(adjust(results), columns, strict=True)
+        )
 
 
-_NO_PROTOCOL = dict.fromkeys(
-    ("wilcoxon_p", "wilcoxon_smallest_p", "bonferroni_p", "normal_ci_low", "normal_ci_high", "cohens_d"), np.nan
-)
 _NO_COMPARISONS = pd.DataFrame(
     columns=["task", "family", "a", "b", "estimate", "ci_low", "ci_high", "p_value", "p_adjusted", "verdict"]
 )

@@ -43,15 +43,15 @@ class Folder:
     def is_file(self) -> bool:
         return self.filesystem.get_file_info(self.path).is_file
 
-    def has(self, name: str) -> bool:
+    def contains(self, name: str) -> bool:
         """As a file or as a folder."""
         return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
 
-    def holds(self, name: str) -> bool:
-        return self.filesystem.get_file_info(f"{self.path}/{name}").is_file
+    def has_file(self, name: str) -> bool:
+        return (self / name).is_file
 
     def read(self, name: str) -> bytes:
-        """Again if a live run has replaced the file meanwhile: Arrow would cut the new content to the old size."""
+        """Reads again if a running sweep replaced the file: Arrow would cut the new content to the old size."""
         path = f"{self.path}/{name}"
         while True:
             with self.filesystem.open_input_file(path) as file:
@@ -60,7 +60,7 @@ class Folder:
                 return content
 
     def write(self, name: str, content: bytes) -> None:
-        """Atomic, and on a local disk for the owner alone."""
+        """The file appears complete or not at all. On a local disk, only its owner can read it."""
         path = f"{self.path}/{name}"
         if not isinstance(self.filesystem, fs.LocalFileSystem):
             with ThreadPoolExecutor(1) as uninterrupted:  # Arrow would publish an upload that Ctrl-C has cut short
@@ -76,5 +76,5 @@ class Folder:
             stream.write(content)
 
     def remove(self, name: str) -> None:
-        if self.holds(name):
+        if self.has_file(name):
             self.filesystem.delete_file(f"{self.path}/{name}")

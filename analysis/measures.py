@@ -1,14 +1,16 @@
 """The kinds of label, as the analysis sees them: what arms are compared on, and each subject's part in its error."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, assert_never
 
 import numpy as np
 import pyarrow as pa
 
-from .auroc import HeldOut
+from .auroc import BinaryLabels, bessel
+from .manifest import Label, Split
+from .wording import counted
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,13 @@ class Scoring:
 
     score: Callable[[np.ndarray], tuple[float, np.ndarray]]
     """From predictions to the score and one influence per subject. The influences' squares add up to its variance."""
-    subjects: int
     limiting_subjects: int
-    """Those on whom the variance's estimate rests."""
+    """How many subjects the estimate of the variance rests on: those of the rarest class, or all for a regression."""
 
 
 @dataclass(frozen=True)
 class Measure(ABC):
-    about: Mapping[str, Any]
-    """The task's `label` in run.json."""
+    label: Label
 
     name: ClassVar[str]
     column: ClassVar[str] = "auroc"
@@ -34,20 +34,15 @@ class Measure(ABC):
     label_column: ClassVar[str]
     prediction_column: ClassVar[str]
     metrics: ClassVar[dict[str, str]] = {"AUROC": "auroc", "AUPRC": "auprc", "Accuracy": "accuracy", "Loss": "loss"}
-    gain_label: ClassVar[str] = "Gain in AUROC over the baseline"
-    limiting: ClassVar[str]
+    limiting_phrase: ClassVar[str]
     """The start of a sentence that ends in a count of `limiting_subjects`."""
-    subject_variance: ClassVar[str]
+    variance_method: ClassVar[str]
     has_risks: ClassVar[bool] = False
     """Whether a prediction is one probability, whose calibration can be drawn."""
 
-    @property
-    def margin_unit(self) -> float:
-        return 1.0
-
     def scaled(self, margin: float) -> float:
-        """The margin of equivalence in the measure's own units."""
-        return float(f"{margin * self.margin_unit:.3g}")
+        """The margin of equivalence in the units of the measure."""
+        return float(f"{margin:.3g}")
 
     def predictions(self, table: pa.Table) -> np.ndarray:
         return table[self.prediction_column].to_numpy()
@@ -55,17 +50,26 @@ class Measure(ABC):
     @abstractmethod
     def scoring(self, label: np.ndarray, subject_id: np.ndarray) -> Scoring: ...
 
+    @abstractmethod
+    def evidence(self, split: Split) -> tuple[str, int]:
+        """The size of a split in words, and the count that limits what it can show."""
+
 
 class Binary(Measure):
     name = "AUROC"
     label_column, prediction_column = "boolean_value", "predicted_boolean_probability"
-    limiting = "the rarer class has"
-    subject_variance = "DeLong's method, clustered by subject"
+    limiting_phrase = "the rarer class has"
+    variance_method = "DeLong's method, clustered by subject"
     has_risks = True
 
     def scoring(self, label: np.ndarray, subject_id: np.ndarray) -> Scoring:
-        rows = HeldOut(label, subject_id)
-        return Scoring(rows.auroc, rows.subjects, rows.rarer_class_subjects)
+        rows = BinaryLabels(label, subject_id)
+        return Scoring(rows.auroc, rows.rarer_class_subjects)
+
+    def evidence(self, split: Split) -> tuple[str, int]:
+        subjects, labels, positives = split["subjects"], split["labels"], split["positives"]
+        text = f"{counted(subjects, 'subject')} with {positives:,} positive labels of {labels:,}"
+        return text, min(subjects, positives, labels - positives)
 
 
 class Multiclass(Measure):
@@ -73,52 +77,61 @@ class Multiclass(Measure):
 
     name = "macro AUROC"
     label_column, prediction_column = "categorical_value", "predicted_probabilities"
-    gain_label = "Gain in macro AUROC over the baseline"
-    limiting = "the rarest class has"
-    subject_variance = "DeLong's method for each class against the rest, clustered by subject"
+    limiting_phrase = "the rarest class has"
+    variance_method = "DeLong's method for each class against the rest, clustered by subject"
 
     def predictions(self, table: pa.Table) -> np.ndarray:
         return table[self.prediction_column].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
 
     def scoring(self, label: np.ndarray, subject_id: np.ndarray) -> Scoring:
-        members = {at: label == name for at, name in enumerate(self.about["classes"])}
-        each = {at: HeldOut(member, subject_id) for at, member in members.items() if member.any()}
-
-        subjects = len(np.unique(subject_id))
+        members = {column: label == name for column, name in enumerate(self.label["classes"])}
+        classes = {column: BinaryLabels(member, subject_id) for column, member in members.items() if member.any()}
 
         def score(probability: np.ndarray) -> tuple[float, np.ndarray]:
-            if not each:  # every held-out row is of a class that train lacks
-                return np.nan, np.zeros(subjects)
-            areas, influences = zip(*(rows.auroc(probability[:, at]) for at, rows in each.items()), strict=True)
+            if not classes:  # every held-out row is of a class that train lacks
+                return np.nan, np.zeros(len(np.unique(subject_id)))
+            results = [rows.auroc(probability[:, column]) for column, rows in classes.items()]
+            areas, influences = zip(*results, strict=True)
             return float(np.mean(areas)), np.mean(influences, axis=0)
 
-        return Scoring(score, subjects, min((rows.rarer_class_subjects for rows in each.values()), default=0))
+        return Scoring(score, min((rows.rarer_class_subjects for rows in classes.values()), default=0))
+
+    def evidence(self, split: Split) -> tuple[str, int]:
+        rarest = min(split["class_subjects"].values())
+        return f"{counted(split['subjects'], 'subject')}, {rarest:,} of them in the rarest class", rarest
 
 
 class Regression(Measure):
     name, column, sign = "MAE", "mae", -1
     label_column, prediction_column = "float_value", "predicted_float_value"
     metrics: ClassVar[dict[str, str]] = {"MAE": "mae", "RMSE": "rmse", "R\N{SUPERSCRIPT TWO}": "r2", "Loss": "loss"}
-    gain_label = "Change in MAE (lower is better)"
-    limiting = "the task has"
-    subject_variance = "the absolute errors' variance, clustered by subject"
+    limiting_phrase = "the task has"
+    variance_method = "the absolute errors' variance, clustered by subject"
 
-    @property
-    def margin_unit(self) -> float:
-        """Train's MAE of always predicting the median."""
-        return self.about["spread"]
+    def scaled(self, margin: float) -> float:
+        """A share of the train split's MAE when always predicting the median."""
+        return super().scaled(margin * self.label["spread"])
 
     def scoring(self, label: np.ndarray, subject_id: np.ndarray) -> Scoring:
         distinct, subject = np.unique(subject_id, return_inverse=True)
-        bessel = (len(distinct) / max(len(distinct) - 1, 1)) ** 0.5
 
         def score(prediction: np.ndarray) -> tuple[float, np.ndarray]:
             error = abs(prediction - label)
-            return float(error.mean()), np.bincount(subject, error - error.mean()) * bessel / len(error)
+            return float(error.mean()), np.bincount(subject, error - error.mean()) * bessel(len(distinct)) / len(error)
 
-        return Scoring(score, len(distinct), len(distinct))
+        return Scoring(score, len(distinct))
+
+    def evidence(self, split: Split) -> tuple[str, int]:
+        return counted(split["subjects"], "subject"), split["subjects"]
 
 
-def measure_of(about: Mapping[str, Any]) -> Measure:
-    kinds: dict[str, Any] = {"binary": Binary, "multiclass": Multiclass, "regression": Regression}
-    return kinds[about["kind"]](about)
+def measure_of(label: Label) -> Measure:
+    match label["kind"]:
+        case "binary":
+            return Binary(label)
+        case "multiclass":
+            return Multiclass(label)
+        case "regression":
+            return Regression(label)
+        case unknown:
+            assert_never(unknown)

@@ -29,7 +29,7 @@ class PairedTest:
     crossed_variance: float
     """From the choice of subjects, and particular to a seed: more of either reduce it."""
     seed_variance: float
-    """Between seeds, on an endless held-out set: only more seeds reduce it."""
+    """Between seeds, on an infinitely large held-out set: only more seeds reduce it."""
     subject_df: float
 
     @classmethod
@@ -74,7 +74,7 @@ class PairedTest:
         half = np.nan if self.declines else special.stdtrit(self.df, 1 - ALPHA / 2) * self.standard_error
         return float(self.estimate - half), float(self.estimate + half)
 
-    def scaled(self, seeds: int, subject_factor: float) -> "PairedTest":
+    def projected(self, seeds: int, subject_factor: float) -> "PairedTest":
         """What the test would look like with this many seeds, and this many times the subjects."""
         return replace(
             self,
@@ -89,7 +89,7 @@ class PairedTest:
         distance = max(abs(self.estimate), margin - abs(self.estimate))
 
         def settles(seeds: int, factor: float) -> bool:
-            test = self.scaled(seeds, factor)
+            test = self.projected(seeds, factor)
             return special.stdtrit(test.df, [1 - alpha / 2, _POWER]).sum() * test.standard_error <= distance
 
         def more_subjects(seeds: int) -> str | None:
@@ -97,14 +97,14 @@ class PairedTest:
             return f"about {float(f'{factor * subjects:.2g}'):,.0f} held-out subjects" if factor else None
 
         seeds = next((count for count in _SEED_COUNTS if count > self.seeds and settles(count, 1)), None)
-        alone = more_subjects(self.seeds)
-        if seeds and alone:
-            return f"About {seeds} seeds, or {alone}, would settle it."
+        subjects_needed = more_subjects(self.seeds)
+        if seeds and subjects_needed:
+            return f"About {seeds} seeds, or {subjects_needed}, would settle it."
         if seeds:
             return f"About {seeds} seeds would settle it; more subjects alone would not."
-        if alone:
+        if subjects_needed:
             seeds_too = "" if self.seeds == 1 else "; more seeds alone would not"
-            return f"{alone.capitalize()} would settle it{seeds_too}."
+            return f"{subjects_needed.capitalize()} would settle it{seeds_too}."
         for count in (10, 20, 50):
             if count > self.seeds and (both := more_subjects(count)):
                 return f"It would take both about {count} seeds and {both}."
@@ -122,8 +122,8 @@ def by_seed(values: np.ndarray, cell: np.ndarray, seed: np.ndarray) -> np.ndarra
     seeds, cells = present.shape
     count = present.sum(axis=0)
     stretch = np.sqrt(count / np.maximum(count - 1, 1) * (seeds - 1) / seeds) * seeds / (cells * count)
-    is_own = np.arange(seeds)[:, None] == seed
-    weights = 1 / (cells * count[cell]) + stretch[cell] * (is_own - present[:, cell] / count[cell])
+    has_seed = np.arange(seeds)[:, None] == seed
+    weights = 1 / (cells * count[cell]) + stretch[cell] * (has_seed - present[:, cell] / count[cell])
     return weights @ values
 
 

@@ -1,19 +1,13 @@
 """What a report says about how its figures came about: methods, cohort, audit, encoding and missing trials."""
 
-from typing import Any
-
 import pandas as pd
 
 from .findings import Findings
 from .manifest import Summarizer
+from .rendering import Table
 from .run import SETTINGS, Run
-from .tabular import Table
-from .wording import ALL, AXIS_NAMES, counted, listed, value_name
+from .wording import ALL, axis_name, control_method, counted, listed, value_name
 
-CITATION = (
-    "Al Attrach R, Fani R, Restrepo D, Jia Y, Celi LA, Sch\N{LATIN SMALL LETTER U WITH DIAERESIS}ffler P. Cached "
-    "Foundation Model Summaries for Memory-Efficient Clinical Time Series Inference. TSALM workshop at ICLR 2026."
-)
 _SUMMARIZERS = {
     "text": "the descriptions of the window's events{values} were joined into one passage and encoded by {model}, "
     "taking the mean of its last hidden states",
@@ -24,51 +18,49 @@ _SUMMARIZERS = {
     "with five-fold cross-fitting by subject, anew for each seed, and their scores were the summary",
     "custom": "the class {about} made the summary",
 }
-_CONTROLS = {
-    "shuffled": "summaries shuffled between the subjects of each split",
-    "no_tail": "the summary without the last N events",
-    "stale": "summaries that ended earlier than the tail began",
-    "logistic": "a ridge-penalised linear model on per-code statistics of the whole history",
-    "trees": "gradient-boosted trees on such statistics, tuned by five-fold cross-validation within the train split",
-}
 _SOURCES = {"recent": "immediately before those N", "distant": "at the start of the record"}
+_UNDESCRIBED = "own words"
+"""The source that run.json records for a code that has no description."""
 
 
-def methods(run: Run, margin: float) -> str:
+def methods(run: Run, margin: float, has_tests: bool) -> str:
     version = run.manifest["versions"]["cachedsum"]
     opening = f"We followed the design of Al Attrach et al. (2026), using cachedsum {version}."
-    return " ".join([opening, *_models(run), *_training(run), *_tests(run, margin)])
+    return " ".join([opening, *_models(run), *_training(run), *(_tests(run, margin) if has_tests else [])])
 
 
-def _tried(run: Run, axis: str, arm: str | None = None) -> list[Any]:
-    trials = run.results if arm is None else run.results[run.results.arm == arm]
-    return sorted(trials[axis].dropna().unique().tolist(), key=lambda own: (own == ALL, own))
+def _named(run: Run, axis: str, **axes: str) -> str:
+    """Every value that was planned, in a search's trials too."""
+    values = run.values(axis, stage=run.results.stage.unique(), **axes)
+    return " or ".join(value_name(axis, value) for value in values)
 
 
-def _named(run: Run, axis: str, arm: str | None = None) -> str:
-    return " or ".join(value_name(axis, own) for own in _tried(run, axis, arm))
+def _summarizer_method(entry: Summarizer) -> str:
+    values = ", with the level of each value," if entry.get("values") else ""
+    template = _SUMMARIZERS.get(entry["kind"], "the summary was of the kind \u201c{kind}\u201d")
+    return template.format_map({**entry, "model": model_name(entry), "values": values})
 
 
 def _models(run: Run) -> list[str]:
     sweep = run.manifest["sweep"]
-    size = ", ".join(f"{AXIS_NAMES[axis].lower()} {_named(run, axis)}" for axis in ("layers", "heads", "width"))
+    size = ", ".join(f"{axis_name(axis).lower()} {_named(run, axis)}" for axis in ("layers", "heads", "width"))
     sentences = [
         f"A transformer encoder ({size}) predicted each label from the last N events up to its prediction time "
         f"(N = {_named(run, 'N')})."
     ]
-    if sources := _tried(run, "source", "cached"):
+    if sources := sorted(run.results.source[run.results.arm == "cached"].dropna().unique()):
         sentences.append(
-            f"Cached models also received a summary of S events (S = {_named(run, 'S', 'cached')}) "
-            f"{' or '.join(_SOURCES[source] for source in sources)}, through {_named(run, 'integration', 'cached')}; "
-            "the baseline did not."
+            f"Cached models also received a summary of S events (S = {_named(run, 'S', arm='cached')}) "
+            f"{' or '.join(_SOURCES[source] for source in sources)}, "
+            f"through {_named(run, 'integration', arm='cached')}; the baseline did not."
         )
     for name, entry in run.manifest["summarizers"].items():
-        words = entry | {"model": model_name(entry), "values": ", with the level of each value," * entry["values"]}
-        sentences.append(f"For the summarizer \u201c{name}\u201d, {_SUMMARIZERS[entry['kind']].format_map(words)}.")
+        sentences.append(f"For the summarizer \u201c{name}\u201d, {_summarizer_method(entry)}.")
     if oracle := sweep["oracle"]:
-        limit = f", up to {oracle['max_events']:,} events" * (ALL in oracle["S"])
-        sentences.append(f"The oracle read the last N + S events directly (S = {_named(run, 'S', 'oracle')}{limit}).")
-    if controls := [text for name, text in _CONTROLS.items() if name in set(run.results.arm)]:
+        sizes = _named(run, "S", arm="oracle")
+        limit = f", up to {oracle['max_events']:,} events" if ALL in oracle["S"] else ""
+        sentences.append(f"The oracle read the last N + S events directly (S = {sizes}{limit}).")
+    if controls := [control_method(arm, _named(run, "lag", arm=arm)) for arm in run.controls]:
         sentences.append(f"The controls were: {'; '.join(controls)}.")
     if sweep["min_subjects"] > 1:
         sentences.append(f"Codes of fewer than {sweep['min_subjects']} train subjects shared one unknown token.")
@@ -78,7 +70,7 @@ def _models(run: Run) -> list[str]:
 def _training(run: Run) -> list[str]:
     sweep = run.manifest["sweep"]
     names = {"auroc": "AUROC", "mae": "MAE"}
-    stopped_on = " or ".join(names.get(own, own) for own in run.select().stopped_on.dropna().unique()) or "score"
+    stopped_on = " or ".join(names.get(name, name) for name in run.select().stopped_on.dropna().unique()) or "score"
     seeds = counted(len(sweep["grid"]["seed"]), "seed")
     if run.is_search:
         trained = (
@@ -100,19 +92,19 @@ def _training(run: Run) -> list[str]:
 
 
 def _tests(run: Run, margin: float) -> list[str]:
-    measures = {own.name: own for own in map(run.measure, run.tasks)}
+    measures = {measure.name: measure for measure in map(run.measure, run.tasks)}
+    variances = "; ".join(measure.variance_method for measure in measures.values())
     return [
         f"Differences in {listed(measures)} were tested with a paired t-test whose variance covers the sampling of "
-        f"held-out subjects ({'; '.join(own.subject_variance for own in measures.values())}) and the training seeds "
-        "(as readers in the Obuchowski-Rockette model); its degrees of freedom are the variance-weighted harmonic mean "
-        "of those of the two sources.",
+        f"held-out subjects ({variances}) and the training seeds (as readers in the Obuchowski-Rockette model); its "
+        "degrees of freedom are the variance-weighted harmonic mean of those of the two sources.",
         "P-values are two-sided and Holm-adjusted within each family of comparisons; 95% intervals are not adjusted.",
         f"Two arms were called equivalent if the interval lay within {margins(run, margin)}.",
     ]
 
 
 def margins(run: Run, margin: float) -> str:
-    texts = (f"\N{PLUS-MINUS SIGN}{margin * own.margin_unit:.3g} {own.name}" for own in map(run.measure, run.tasks))
+    texts = (f"\N{PLUS-MINUS SIGN}{measure.scaled(margin):g} {measure.name}" for measure in map(run.measure, run.tasks))
     return " or ".join(dict.fromkeys(texts))
 
 
@@ -122,78 +114,68 @@ def model_name(entry: Summarizer) -> str:
     return name.rpartition("/")[2] if name.startswith("/") else name
 
 
-def provenance(run: Run) -> list[tuple[str, str]]:
+def provenance(run: Run) -> dict[str, str]:
     manifest = run.manifest
-    return [
-        ("Data set", ", ".join(manifest["dataset"].values()) or "not named in its dataset.json"),
-        ("Splits", manifest["splits"]),
-        *((f"Fingerprint of {task}", about["fingerprint"]) for task, about in manifest["tasks"].items()),
-        *(
-            (f"Model of {name}", f"{model_name(entry)}, revision {entry['revision']}, {entry['precision']}")
-            if "model" in entry
-            else (f"Summarizer {name}", f"{entry['about']}, key {entry['key']}")
-            for name, entry in manifest["summarizers"].items()
-        ),
-        ("Seeds", listed(manifest["sweep"]["grid"]["seed"])),
-        (
-            "Trained on",
-            ", ".join(run.select().device.unique()) + f" (cluster: {manifest['hardware'] or 'not recorded'})",
-        ),
-        ("Method version", str(manifest["method_version"])),
-        ("Software", ", ".join(f"{library} {version}" for library, version in manifest["versions"].items())),
-    ]
+    facts = {"Data set": ", ".join(manifest["dataset"].values()) or "not named in its dataset.json"}
+    facts["Splits"] = manifest["splits"]
+    facts |= {f"Fingerprint of {name}": task["fingerprint"] for name, task in manifest["tasks"].items()}
+    for name, entry in manifest["summarizers"].items():
+        if "model" in entry:
+            facts[f"Model of {name}"] = f"{model_name(entry)}, revision {entry['revision']}, {entry['precision']}"
+        else:
+            facts[f"Summarizer {name}"] = f"{entry.get('about', entry['kind'])}, key {entry['key']}"
+    return facts | {
+        "Seeds": listed(manifest["sweep"]["grid"]["seed"]),
+        "Trained on": f"{', '.join(run.select().device.unique())} (cluster: {manifest['hardware'] or 'not recorded'})",
+        "Method version": str(manifest["method_version"]),
+        "Software": ", ".join(f"{library} {version}" for library, version in manifest["versions"].items()),
+    }
 
 
-def cohort(findings: Findings) -> Table | None:
-    about = findings.run.manifest["tasks"][findings.task]
-    rows = pd.DataFrame([{"split": split, **own} for split, own in about["splits"].items()])
+def cohort(findings: Findings) -> Table:
+    task = findings.record
+    rows = pd.DataFrame([{"split": name, **split} for name, split in task["splits"].items()])
     rows = rows.drop(columns="class_subjects", errors="ignore")  # it names every class, however rare
     rows[["history_q1", "history_median", "history_q3"]] = rows.pop("history_quartiles").tolist()
-    columns = {"Split": "{split}", "Subjects": "{subjects:,d}", "Labels": "{labels:,d}"}
-    columns |= {"Outcomes": "{distribution}", "Events described": "{described:.1%}"}
-    columns |= {
-        "Events in a history, median [quartiles]": "{history_median:,.0f} [{history_q1:,.0f}, {history_q3:,.0f}]"
-    }
-    shares = ", ".join(f"{share:.1%} {source}" for source, share in about["description_coverage"].items() if share)
-    caption = f"{about['events']:,} events of {about['codes']:,} codes. Their descriptions come from: {shares}."
+    lengths = "{history_median:,.0f} [{history_q1:,.0f}, {history_q3:,.0f}]"
+    columns = {"Split": "{split}", "Subjects": "{subjects:,d}", "Labels": "{labels:,d}", "Outcomes": "{distribution}"}
+    columns |= {"Events described": "{described:.1%}", "Events in a history, median [quartiles]": lengths}
+    caption = f"{task['events']:,} events of {task['codes']:,} codes. {_descriptions(task['description_coverage'])}"
     return Table("Cohort", caption, rows, columns)
 
 
-def audit(findings: Findings) -> Table | None:
-    about = findings.run.manifest["tasks"][findings.task]
-    found = about["audit"]
-    rows = [("Possible leakage", finding["text"]) for finding in found["findings"]]
-    rows = rows or [("Possible leakage", "These checks have no finding.")]
-    ties = ", ".join(f"{share:.0%} at N={n}" for n, share in found["cut_inside_tie"].items())
-    rows.append(("Tails cut inside a tie of times", f"{ties}. There the file's order decides what the model reads."))
-    rows += [("Excluded", pattern) for pattern in about["exclude"]]
-    rows += [(f"Delayed by {duration}", pattern) for pattern, duration in about["delay"].items()]
-    caption = f"Checked: {found['checked']}"
-    frame = pd.DataFrame(rows, columns=["check", "result"])
+def _descriptions(coverage: dict[str, float]) -> str:
+    shares = [f"{share:.1%} from {source}" for source, share in coverage.items() if share and source != _UNDESCRIBED]
+    if not shares:
+        return "No code has a description, so the codes themselves are used."
+    rest = " For the other events, the codes themselves are used." if coverage.get(_UNDESCRIBED) else ""
+    return f"Events that have a description: {listed(shares)}.{rest}"
+
+
+def audit(findings: Findings) -> Table:
+    task = findings.record
+    leaks = [leak["text"] for leak in task["audit"]["findings"]] or ["These checks found nothing."]
+    rows = [("Possible leakage", text) for text in leaks]
+    ties = ", ".join(f"{share:.0%} at N={n}" for n, share in task["audit"]["cut_inside_tie"].items())
+    rows.append(("Tails that start among events of one time", f"{ties}. There the file's order decides what is read."))
+    rows += [("Excluded", pattern) for pattern in task["exclude"]]
+    rows += [(f"Delayed by {duration}", pattern) for pattern, duration in task["delay"].items()]
+    frame, caption = pd.DataFrame(rows, columns=["check", "result"]), f"Checked: {task['audit']['checked']}"
     return Table("Leakage audit", caption, frame, {"Check": "{check}", "Result": "{result}"})
 
 
 def encoding(findings: Findings) -> Table | None:
-    entries = findings.run.manifest["summarizers"].items()
-    rows = pd.DataFrame(
-        [{"summarizer": name, **own, "model": model_name(own)} for name, own in entries if "bytes" in own]
-    )
+    encoded = {name: entry for name, entry in findings.run.manifest["summarizers"].items() if "bytes" in entry}
+    rows = pd.DataFrame({"summarizer": name, **entry, "model": model_name(entry)} for name, entry in encoded.items())
     if rows.empty:
         return None
     rows["ms_per_text"] = 1e3 * rows.actor_seconds / rows.encoded.where(rows.encoded > 0)
     rows["kb_per_text"] = rows.bytes / 1e3 / rows.distinct_texts.where(rows.distinct_texts > 0)
     rows["megabytes"] = rows.bytes / 1e6
-    columns = {
-        "Summarizer": "{summarizer} ({kind})",
-        "Windows": "{windows:,.0f}",
-        "Distinct texts": "{distinct_texts:,.0f}",
-    }
-    columns |= {"Encoded in this run": "{encoded:,.0f}", "Device time (s)": "{actor_seconds:,.1f}"}
-    columns |= {
-        "ms per text": "{ms_per_text:,.1f}",
-        "KB per text": "{kb_per_text:.2f}",
-        "Cache (MB)": "{megabytes:,.2f}",
-    }
+    columns = {"Summarizer": "{summarizer} ({kind})", "Windows": "{windows:,.0f}"}
+    columns |= {"Distinct texts": "{distinct_texts:,.0f}", "Encoded in this run": "{encoded:,.0f}"}
+    columns |= {"Device time (s)": "{actor_seconds:,.1f}", "ms per text": "{ms_per_text:,.1f}"}
+    columns |= {"KB per text": "{kb_per_text:.2f}", "Cache (MB)": "{megabytes:,.2f}"}
     caption = "Over all tasks. Each distinct text is encoded once; those not encoded in this run were in the cache."
     return Table("Encoding cost and storage", caption, rows, columns)
 

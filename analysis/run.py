@@ -21,14 +21,10 @@ from .wording import ALL
 FORMAT_VERSION = 1
 SETTINGS = ("max_epochs", "patience", "learning_rate", "batch_size", "width", "layers", "heads", "dropout")
 AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage", *SETTINGS)
-_WHOLE_NUMBERS = (
-    "N",
-    "S",
-    "seed",
-    "lag",
-    "number",
-    *(own for own in SETTINGS if own not in ("learning_rate", "dropout")),
-)
+MAIN_ARMS = ("baseline", "cached", "oracle")
+"""Every other arm is a control."""
+NAMED_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
+_WHOLE_NUMBERS = {*AXES, "number"} - {*NAMED_AXES, "learning_rate", "dropout"}
 
 
 class Run:
@@ -36,7 +32,7 @@ class Run:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        if not (folder.holds("run.json") and folder.holds("results.parquet")):
+        if not (folder.has_file("run.json") and folder.has_file("results.parquet")):
             raise AnalysisError(f"{folder.address} is not a run folder: it lacks run.json or results.parquet.")
         try:
             self.manifest: Manifest = json.loads(folder.read("run.json"))
@@ -50,10 +46,11 @@ class Run:
         if "searches" not in self.manifest:
             raise AnalysisError(f"{folder.address_of('run.json')} is incomplete. Run the sweep again to rewrite it.")
         upgrade(self.manifest)
-        self.results: pd.DataFrame = self._frame("results.parquet").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
+        results = self._table("results.parquet").to_pandas()
+        self.results: pd.DataFrame = results.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
         """One row per planned trial."""
         self._held_out: dict[str, pd.DataFrame] = {}
-        self._predicted: dict[str, np.ndarray] = {}
+        self._prediction_arrays: dict[str, np.ndarray] = {}
         self.scorers: dict[Any, Any] = {}
         """Where `comparison` keeps the scores that it has computed."""
 
@@ -86,35 +83,46 @@ class Run:
     def select(self, status: str | None = "done", **axes: Any) -> pd.DataFrame:
         """The trials with these values, as in `run.select(arm="cached", N=[8, 16])`.
 
-        A search's own trials, which have no held-out results, are left out unless `stage` asks for them.
+        The trials that a search drew, which have no held-out results, are left out unless `stage` asks for them.
         """
-        chosen = np.ones(len(self.results), bool) if status is None else (self.results.status == status).to_numpy()
+        matches = np.ones(len(self.results), bool) if status is None else (self.results.status == status).to_numpy()
         if "stage" not in axes:
-            chosen = chosen & (self.results.stage != "search").to_numpy()
+            matches = matches & (self.results.stage != "search").to_numpy()
         for axis, value in axes.items():
             if axis not in AXES:
                 raise AnalysisError(f"There is no axis `{axis}`. The axes are {', '.join(AXES)}.")
             values = list(value) if pd.api.types.is_list_like(value) else [value]
-            values = [ALL if axis == "S" and own == "all" else own for own in values]
-            chosen = chosen & self.results[axis].isin(values).to_numpy()
-        return self.results[chosen]
+            values = [ALL if axis == "S" and item == "all" else item for item in values]
+            matches = matches & self.results[axis].isin(values).to_numpy()
+        return self.results[matches]
+
+    def values(self, axis: str, **axes: Any) -> list[Any]:
+        """The planned values of an axis: names in the sweep's order, and numbers in rising order with "all" last."""
+        values = self.select(None, **axes)[axis].dropna().unique().tolist()
+        return values if axis in NAMED_AXES else sorted(values, key=lambda value: (value == ALL, value))
+
+    @property
+    def controls(self) -> list[str]:
+        return [arm for arm in self.values("arm") if arm not in MAIN_ARMS]
 
     def predictions(self, trial_id: str) -> pd.DataFrame:
         """A trial's held-out predictions. This is patient-level data."""
-        return self._frame(f"predictions/{trial_id}.parquet")
+        return self._table(f"predictions/{trial_id}.parquet").to_pandas()
 
     def history(self, trial_id: str) -> pd.DataFrame:
         """A trial's training loss and tuning scores, by epoch."""
-        name = "search" if self.folder.holds(f"trials/{trial_id}/search.json") else "result"
+        name = "search" if self.folder.has_file(f"trials/{trial_id}/search.json") else "result"
         return pd.DataFrame(json.loads(self.folder.read(f"trials/{trial_id}/{name}.json"))["history"])
 
     def held_out(self, task: str) -> pd.DataFrame:
         """The held-out label rows with their `history_length`, in the order of every trial's predictions."""
         if task not in self._held_out:
-            self._held_out[task] = self._frame(f"tasks/{self.manifest['tasks'][task]['fingerprint']}/held_out.parquet")
+            fingerprint = self.manifest["tasks"][task]["fingerprint"]
+            self._held_out[task] = self._table(f"tasks/{fingerprint}/held_out.parquet").to_pandas()
         return self._held_out[task]
 
-    def predicted(self, task: str, trial_ids: Iterable[str]) -> list[np.ndarray]:
+    def prediction_arrays(self, task: str, trial_ids: Iterable[str]) -> list[np.ndarray]:
+        """Each trial's predictions for the rows of `held_out`. A file is read once."""
         trial_ids, rows = list(trial_ids), self.held_out(task)
         measure = self.measure(task)
         key = "subject_id", "prediction_time", measure.label_column
@@ -129,10 +137,10 @@ class Run:
                 )
             return measure.predictions(table)
 
-        if unread := list(set(trial_ids) - self._predicted.keys()):
+        if unread := list(set(trial_ids) - self._prediction_arrays.keys()):
             with ThreadPoolExecutor(8) as pool:
-                self._predicted |= zip(unread, pool.map(read, unread), strict=True)
-        return [self._predicted[trial_id] for trial_id in trial_ids]
+                self._prediction_arrays |= zip(unread, pool.map(read, unread), strict=True)
+        return [self._prediction_arrays[trial_id] for trial_id in trial_ids]
 
     def _table(self, name: str) -> pa.Table:
         try:
@@ -143,9 +151,6 @@ class Run:
                 "or delete the file and run the sweep again."
             ) from None
 
-    def _frame(self, name: str) -> pd.DataFrame:
-        return self._table(name).to_pandas()
-
 
 def load(source: Any) -> Run:
     """The whole run, from its folder (a path or URI), or from a Ray Tune `ResultGrid` or `Result` of any part of it."""
@@ -153,12 +158,14 @@ def load(source: Any) -> Run:
         return source
     if isinstance(source, str | os.PathLike):
         return Run(Folder.at(source))
-    results = [source] if hasattr(source, "config") else list(source) if hasattr(source, "experiment_path") else []
+    results = [source] if hasattr(source, "config") else []
+    if hasattr(source, "experiment_path"):
+        results = list(source)
     for result in results:
         # RUN/tune/<experiment>/<trial> is right even if the run has been moved since Tune wrote its config.
-        around = Path(result.path).parent.parent.parent
-        if around.is_absolute() and (around / "run.json").is_file():
-            return Run(Folder.at(around))
+        run_folder = Path(result.path).parent.parent.parent
+        if run_folder.is_absolute() and (run_folder / "run.json").is_file():
+            return Run(Folder.at(run_folder))
         if result.config and "run_folder" in result.config:
             return Run(Folder.at(result.config["run_folder"]))
     raise AnalysisError(

@@ -6,18 +6,17 @@ from typing import Any
 import pandas as pd
 
 from .findings import Findings
-from .tabular import TEST_COLUMNS, Table
-from .wording import AXIS_NAMES, axis_statement, counted, difference, listed
+from .rendering import Table, table_of_tests
+from .wording import axis_name, axis_statement, counted, difference, listed
 
 _FEWEST_FOR_IMPORTANCE = 8
-_ARM_NAMES = {"cached": "Cached", "baseline": "Baseline", "oracle": "Oracle"}
 
 
 def searched(findings: Findings) -> pd.DataFrame:
     """The search trials that have a result, with their `tuning` score and the `best` one so far."""
     trials = findings.run.select(None, task=findings.task, stage="search")
     trials = trials[trials.status.isin(["done", "pruned"])]
-    column, sign = findings.criterion_of(trials)
+    _, column, sign = findings.criterion_of(trials)
     best = (sign * trials[column]).groupby(trials.arm).cummax().groupby(trials.arm).ffill() * sign
     return trials.assign(tuning=trials[column], best=best)
 
@@ -25,14 +24,14 @@ def searched(findings: Findings) -> pd.DataFrame:
 def _spaces(findings: Findings) -> dict[str, dict[str, Any]]:
     """By arm, the axes that had more than one value to choose from."""
     return {
-        own["arm"]: {axis: values for axis, values in own["space"].items() if len(values) > 1}
-        for own in findings.run.manifest["searches"]
-        if own["task"] == findings.task
+        search["arm"]: {axis: values for axis, values in search["space"].items() if len(values) > 1}
+        for search in findings.run.manifest["searches"]
+        if search["task"] == findings.task
     }
 
 
 def importances(findings: Findings) -> pd.DataFrame:
-    """Per arm and axis, the share of the variance in the `tuning` score that fANOVA puts down to that axis alone."""
+    """Per arm and axis, the share of the variance in the `tuning` score that fANOVA attributes to that axis alone."""
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution
 
@@ -43,10 +42,10 @@ def importances(findings: Findings) -> pd.DataFrame:
         if len(trials) < _FEWEST_FOR_IMPORTANCE or not space or trials.tuning.nunique() < 2:
             continue
         distributions: dict[str, Any] = {
-            axis: FloatDistribution(own["min"], own["max"], log=axis == "learning_rate")
-            if isinstance(own, dict)
+            axis: FloatDistribution(values["min"], values["max"], log=axis == "learning_rate")
+            if isinstance(values, dict)
             else CategoricalDistribution(trials[axis].unique().tolist())
-            for axis, own in space.items()
+            for axis, values in space.items()
         }
         study = optuna.create_study()
         for trial in trials.to_dict("records"):
@@ -64,26 +63,23 @@ def _settings_text(findings: Findings, trial: Any) -> str:
     return ", ".join(axis_statement(axis, trial[axis]) for axis in axes if pd.notna(trial[axis]))
 
 
-def finalists(findings: Findings) -> Table | None:
+def finalists(findings: Findings) -> Table:
     measure, rows = findings.measure, []
     for (arm, stage, _, _), trials in findings.done.groupby(["arm", "stage", "N", "S"], dropna=False, sort=False):
         scores = trials[list(measure.metrics.values())].mean().to_dict()
-        model = f"{_ARM_NAMES[str(arm)]}, {'winner' if stage == 'winner' else 'default settings'}"
-        about = {"model": model, "settings": _settings_text(findings, trials.iloc[0]), "seeds": len(trials)}
-        rows.append(about | {"tuning": trials[findings.tuning_criterion].mean(), **scores})
-    columns = {"Model": "{model}", "Settings": "{settings}", f"Tuning {findings.tuning_name}": "{tuning:.3f}"}
+        model = f"{str(arm).capitalize()}, {'winner' if stage == 'winner' else 'default settings'}"
+        row = {"model": model, "settings": _settings_text(findings, trials.iloc[0]), "seeds": len(trials)}
+        rows.append(row | {"tuning": trials[findings.criterion.column].mean(), **scores})
+    columns = {"Model": "{model}", "Settings": "{settings}", f"Tuning {findings.criterion.name}": "{tuning:.3f}"}
     columns |= {name: f"{{{column}:.3f}}" for name, column in list(measure.metrics.items())[:2]}
     caption = "Means over seeds that the search did not use. Only these models were scored on the held-out split."
-    return Table("The winners", caption, pd.DataFrame(rows), columns) if rows else None
+    return Table("The winners", caption, pd.DataFrame(rows), columns)
 
 
-def search_tests(findings: Findings) -> Table | None:
-    rows = findings.search
-    if rows.empty:
-        return None
+def search_tests(findings: Findings) -> Table:
     columns = {"Comparison": "{comparison}", f"{findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}"}
-    caption = f"No search trial enters a test. Holm's adjustment is over the {rows.family_size.iloc[0]} in this table."
-    return Table("The winner on the held-out split", caption, rows, columns | TEST_COLUMNS)
+    caption = "Only retrained models are compared, and none of the trials that the search drew."
+    return table_of_tests("The winner on the held-out split", findings.search, columns, caption)
 
 
 def importance(findings: Findings) -> Table | None:
@@ -92,8 +88,8 @@ def importance(findings: Findings) -> Table | None:
         return None
     arms = shares.arm.unique().tolist()
     rows = shares.pivot(index="axis", columns="arm", values="importance").sort_values(arms[0], ascending=False)
-    rows = rows.reset_index().assign(setting=lambda own: own.axis.map(AXIS_NAMES))
-    columns = {"Setting": "{setting}"} | {f"{_ARM_NAMES[arm]} search": f"{{{arm}:.0%}}" for arm in arms}
+    rows = rows.assign(setting=rows.index.map(axis_name)).reset_index()
+    columns = {"Setting": "{setting}"} | {f"{arm.capitalize()} search": f"{{{arm}:.0%}}" for arm in arms}
     caption = (
         "Each setting's share of the variance in the tuning score, by fANOVA. A rough guide: there are few trials, and "
         "a pruned one counts with the score that it had reached."
@@ -101,10 +97,8 @@ def importance(findings: Findings) -> Table | None:
     return Table("Which settings mattered", caption, rows, columns)
 
 
-def search_trials(findings: Findings) -> Table | None:
+def search_trials(findings: Findings) -> Table:
     trials = searched(findings)
-    if trials.empty:
-        return None
     rows = trials.assign(settings=[_settings_text(findings, trial) for trial in trials.to_dict("records")])
     columns = {"Search": "{arm}", "Trial": "{number:d}", "Settings": "{settings}", "Epochs": "{epochs:.0f}"}
     columns |= {"Ended": "{status}", "Tuning": "{tuning:.3f}"}
@@ -114,13 +108,13 @@ def search_trials(findings: Findings) -> Table | None:
 def answer(findings: Findings) -> list[str]:
     trials, measure, tests = searched(findings), findings.measure, findings.search
     counts = [
-        f"{counted(len(own), 'trial')} for the {arm} model ({(own.status == 'pruned').sum()} pruned)"
-        for arm, own in trials.groupby("arm", sort=False)
+        f"{counted(len(group), 'trial')} for the {arm} model ({(group.status == 'pruned').sum()} pruned)"
+        for arm, group in trials.groupby("arm", sort=False)
     ]
-    budget = f"The search ran {listed(counts)}, steered by the tuning split alone." if counts else ""
-    winners = findings.done[findings.done.stage == "winner"]
+    effort = f"The search ran {listed(counts)}, steered by the tuning split alone." if counts else ""
+    winners = findings.trials(stage="winner")
     if winners.empty:
-        return [f"The search has no retrained winner yet. {budget}"]
+        return [f"The search has no retrained winner yet. {effort}"]
     paragraphs = []
     for row in tests.itertuples():
         if pd.isna(row.p_value):
@@ -130,8 +124,6 @@ def answer(findings: Findings) -> list[str]:
                 f"{row.comparison}: {row.verdict}. Held-out {measure.name} is {row.score_a:.3f} against "
                 f"{row.score_b:.3f}, a difference of {difference(row)}."
             )
-    chosen = [
-        f"The {arm} winner has {_settings_text(findings, own.iloc[0])}."
-        for arm, own in winners.groupby("arm", sort=False)
-    ]
-    return [*paragraphs, " ".join([budget, *chosen])]
+    by_arm = winners.drop_duplicates("arm").to_dict("records")
+    chosen = [f"The {trial['arm']} winner has {_settings_text(findings, trial)}." for trial in by_arm]
+    return [*paragraphs, " ".join([effort, *chosen])]

@@ -1,4 +1,4 @@
-"""The report's tables. Each takes a task's findings, and gives None where the sweep has nothing to put in it."""
+"""The report's tables. Each takes a task's findings, and gives None or no rows if it has nothing to show."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,133 +11,105 @@ from .calibration import brier_scores
 from .comparison import MARGIN
 from .findings import DESIGN_AXES, Findings
 from .provenance import audit, cohort, encoding, missing
-from .tabular import DIFFERENCE, TEST_COLUMNS, Table, format_cell
-from .wording import ALL, AXIS_NAMES, axis_statement, configuration_name, value_name
+from .rendering import DIFFERENCE, Table, table_of_tests
+from .run import MAIN_ARMS
+from .wording import ALL, axis_name, axis_statement, configuration_name, value_name
 
-_ARMS = ("baseline", "cached", "oracle")
+_BASELINE_AND_CACHED = {"Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
+_BOTH_SCORES = "{score_a:.3f}, {score_b:.3f}"
 
 
-def _spread(column: str, digits: int) -> str:
+def _mean_and_deviation(column: str, digits: int) -> str:
     return f"{{{column}_mean:,.{digits}f}}| \N{PLUS-MINUS SIGN} {{{column}_std:,.{digits}f}}"
 
 
-def _family_note(rows: pd.DataFrame) -> str:
-    return f"Holm's adjustment is over the {rows.family_size.iloc[0]} tests in this table."
-
-
-def _table(title: str, caption: str, frame: pd.DataFrame, columns: dict[str, str]) -> Table | None:
-    return Table(title, caption, frame, columns) if len(frame) else None
-
-
 def gain(findings: Findings) -> Table | None:
-    if findings.gain.empty:
+    rows = findings.gain
+    if rows.empty:
         return None
-    rows = findings.gain.assign(relative_gain=lambda own: own.estimate / own.score_b)
+    rows = rows.assign(relative_gain=rows.estimate / rows.score_b)
     chosen = "; ".join(map(configuration_name, findings.best_by_summarizer.values()))
     columns = {"Summarizer": "{summarizer}"} if "summarizer" in findings.varied else {}
-    columns |= {
-        "N": "{N:d}",
-        "Baseline": "{score_b:.3f}",
-        "Cached": "{score_a:.3f}",
-        "Relative": "{relative_gain:+z.1%}",
-    }
+    columns |= {"N": "{N:d}", **_BASELINE_AND_CACHED, "Relative": "{relative_gain:+z.1%}"}
     caption = f"Held-out {findings.measure.name}, mean over seeds, of the configuration chosen on tuning ({chosen})."
     if findings.varied_settings:
         caption += " The baseline has the settings that were best for it."
-    caption += f" {_family_note(rows)}"
-    return Table("Gain over the baseline by N", caption, rows, columns | TEST_COLUMNS)
+    return table_of_tests("Gain over the baseline by N", rows, columns, caption)
 
 
-def average_gain(findings: Findings) -> Table | None:
-    rows = findings.average_gain
-    if rows.empty:
-        return None
-    columns = {"N": "{N:d}", "Configurations": "{cells:d}", "Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
-    caption = f"No configuration is chosen here, so poor ones count too. {_family_note(rows)}"
-    return Table("Gain averaged over all cached configurations", caption, rows, columns | TEST_COLUMNS)
+def average_gain(findings: Findings) -> Table:
+    columns = {"N": "{N:d}", "Configurations": "{cells:d}", **_BASELINE_AND_CACHED}
+    caption = "No configuration is chosen here, so poor ones count too."
+    return table_of_tests("Gain averaged over all cached configurations", findings.average_gain, columns, caption)
 
 
 def _named_contrasts(rows: pd.DataFrame) -> pd.DataFrame:
     names = [f"{row.first} against {row.second}" for row in rows.itertuples()]
-    return rows.assign(comparison=names, choice=rows.axis.map(AXIS_NAMES))
+    return rows.assign(comparison=names, choice=[axis_name(row.axis) for row in rows.itertuples()])
 
 
-def design(findings: Findings) -> Table | None:
-    if findings.design.empty:
-        return None
-    columns = {
-        "Choice": "{choice}",
-        "Comparison": "{comparison}",
-        f"Mean {findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}",
-    }
-    caption = f"Each difference is averaged over all other axes of the grid. {_family_note(findings.design)}"
-    return Table("Design choices", caption, _named_contrasts(findings.design), columns | TEST_COLUMNS)
+def design(findings: Findings) -> Table:
+    columns = {"Choice": "{choice}", "Comparison": "{comparison}", f"Mean {findings.measure.name}s": _BOTH_SCORES}
+    caption = "Each difference is averaged over all other axes of the grid."
+    return table_of_tests("Design choices", _named_contrasts(findings.design), columns, caption)
 
 
 def design_by_n(findings: Findings) -> Table | None:
-    rows = findings.design_by_n
-    if rows.empty or len(findings.values("N")) < 2:
+    if len(findings.values("N")) < 2:
         return None
-    columns = {"Comparison": "{comparison}", "N": "{N:d}"} | TEST_COLUMNS
-    return Table("Design choices by N", _family_note(rows), _named_contrasts(rows), columns)
+    columns = {"Comparison": "{comparison}", "N": "{N:d}"}
+    return table_of_tests("Design choices by N", _named_contrasts(findings.design_by_n), columns)
 
 
-def oracle(findings: Findings) -> Table | None:
-    if findings.oracle.empty:
-        return None
-    rows = findings.oracle.assign(events=lambda own: list(map(findings.oracle_events, own.N, own.S)))
+def oracle(findings: Findings) -> Table:
+    rows = findings.oracle.assign(events=[findings.oracle_events(row.N, row.S) for row in findings.oracle.itertuples()])
     columns = {"N": "{N:d}", "Oracle's events": "{events:d}", "Oracle against": "{against}"}
-    columns |= {f"{findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}"} | TEST_COLUMNS
-    return Table("The oracle against the other arms", _family_note(rows), rows, columns)
+    columns |= {f"{findings.measure.name}s": _BOTH_SCORES}
+    return table_of_tests("The oracle against the other arms", rows, columns)
 
 
-def gap_closed(findings: Findings) -> Table | None:
-    columns = {"N": "{N:d}", "Oracle's events": "{oracle_events:d}", "Oracle's gain": "{gap:+z.3f}"}
-    columns |= {
-        "Summary's gain": "{gain:+z.3f}",
-        "Share closed [95% interval]": "{share:.0%}| [{ci_low:.0%}, {ci_high:.0%}]",
-    }
-    caption = f"In {findings.measure.name}, from the baseline. A share is given only where the oracle is surely better."
-    return _table("Share of the baseline-to-oracle gap that summaries close", caption, findings.gap_closed, columns)
+def gap_closed(findings: Findings) -> Table:
+    columns = {"N": "{N:d}", "Oracle's events": "{oracle_events:d}"}
+    columns |= {"Oracle's gain": "{gap:+z.3f}", "Summary's gain": "{gain:+z.3f}"}
+    columns |= {"Share closed [95% interval]": "{share:.0%}| [{ci_low:.0%}, {ci_high:.0%}]"}
+    caption = f"Gains in {findings.measure.name} over the baseline. A share needs an oracle that is clearly better."
+    return Table("Share of the baseline-to-oracle gap that summaries close", caption, findings.gap_closed, columns)
 
 
-def controls(findings: Findings) -> Table | None:
-    rows = findings.controls
-    if rows.empty:
-        return None
+def controls(findings: Findings) -> Table:
     columns = {"Summarizer": "{summarizer}"} if "summarizer" in findings.varied else {}
-    columns |= {"N": "{N:d}", "Comparison": "{comparison}", f"{findings.measure.name}s": "{score_a:.3f}, {score_b:.3f}"}
-    return Table("Controls", _family_note(rows), rows, columns | TEST_COLUMNS)
+    columns |= {"N": "{N:d}", "Comparison": "{comparison}", f"{findings.measure.name}s": _BOTH_SCORES}
+    return table_of_tests("Controls", findings.controls, columns)
 
 
 def history(findings: Findings) -> Table | None:
     rows = findings.by_history
     if rows.empty:
         return None
-    columns = {"Events in the history": "{history}", "Subjects": "{subjects:,d}", "Baseline": "{score_b:.3f}"}
-    caption = f"At N = {rows.N.iloc[0]}. A history of N events or fewer has nothing to summarise. {_family_note(rows)}"
-    return Table("Gain by history length", caption, rows, columns | {"Cached": "{score_a:.3f}"} | TEST_COLUMNS)
+    columns = {"Events in the history": "{history}", "Subjects": "{subjects:,d}", **_BASELINE_AND_CACHED}
+    caption = f"At N = {rows.N.iloc[0]}. A history of N events or fewer has nothing to summarise."
+    return table_of_tests("Gain by history length", rows, columns, caption)
 
 
-def _arms(findings: Findings) -> pd.DataFrame:
+def _architecture_trials(findings: Findings) -> pd.DataFrame:
     """The finished trials of the baseline, the oracle and each integration of the best configuration."""
-    best = {axis: value for axis, value in (findings.best or {}).items() if axis != "integration"}
-    parts = [findings.run.select(task=findings.task, **findings.baseline).assign(architecture="Baseline")]
-    for integration in findings.values("integration") if best else ():
-        own = findings.run.select(task=findings.task, integration=integration, **best)
-        parts.append(own.assign(architecture=f"Cached ({value_name('integration', integration)})"))
+    selections = {"Baseline": findings.baseline}
+    if findings.best:
+        for integration in findings.values("integration"):
+            name = f"Cached ({value_name('integration', integration)})"
+            selections[name] = findings.best | {"integration": integration}
     for size in findings.values("S", "oracle"):
-        own = findings.run.select(task=findings.task, **findings.tuned(arm="oracle", S=size))
-        parts.append(own.assign(architecture="Oracle (whole history)" if size == ALL else f"Oracle (N + {size})"))
-    return pd.concat(parts)
+        name = "Oracle (whole history)" if size == ALL else f"Oracle (N + {size})"
+        selections[name] = findings.tuned(arm="oracle", S=size)
+    return pd.concat(findings.trials(**selection).assign(architecture=name) for name, selection in selections.items())
 
 
-def _by_architecture(trials: pd.DataFrame, measures: list[str]) -> pd.DataFrame:
+def _by_architecture(trials: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     groups = trials.groupby("architecture", sort=False)
-    summary = groups[measures].agg(["mean", "std"])
-    summary.columns = ["_".join(column) for column in summary.columns]
-    at_n = groups.N.agg(lambda own: ", ".join(map(str, sorted(set(own))))).astype(str)
-    return summary.assign(trials=groups.size(), at_n=at_n).reset_index()
+    statistics = groups[columns].agg(["mean", "std"])
+    statistics.columns = ["_".join(column) for column in statistics.columns]
+    at_n = groups.N.agg(lambda values: ", ".join(map(str, sorted(set(values))))).astype(str)
+    return statistics.assign(trials=groups.size(), at_n=at_n).reset_index()
 
 
 def _cached_note(findings: Findings) -> str:
@@ -147,82 +119,71 @@ def _cached_note(findings: Findings) -> str:
     return f" Cached rows use {', '.join(stated)}."
 
 
-def metrics(findings: Findings) -> Table | None:
-    trials = _arms(findings)
-    measures = findings.measure.metrics
+def metrics(findings: Findings) -> Table:
+    trials, shown = _architecture_trials(findings), dict(findings.measure.metrics)
     if findings.measure.has_risks:
-        trials, measures = (
-            trials.assign(brier=brier_scores(findings, trials.trial_id)),
-            measures | {"Brier score": "brier"},
-        )
-    rows = _by_architecture(trials, list(measures.values()))
-    columns = {"Architecture": "{architecture}", "N": "{at_n}"} | {
-        key: _spread(own, 3) for key, own in measures.items()
-    }
+        trials["brier"] = brier_scores(findings, trials.trial_id)
+        shown["Brier score"] = "brier"
+    columns = {"Architecture": "{architecture}", "N": "{at_n}"}
+    columns |= {heading: _mean_and_deviation(column, 3) for heading, column in shown.items()}
     caption = "Mean and standard deviation over N and seeds, on the held-out split." + _cached_note(findings)
-    return _table("Metrics by architecture", caption, rows, columns)
+    return Table("Metrics by architecture", caption, _by_architecture(trials, list(shown.values())), columns)
 
 
-def resources(findings: Findings) -> Table | None:
-    rows = _by_architecture(_arms(findings), ["peak_memory_mb", "train_seconds", "epochs"])
-    columns = {"Architecture": "{architecture}", "N": "{at_n}", "Memory (MB)": _spread("peak_memory_mb", 1)}
-    columns |= {"Training time (s)": _spread("train_seconds", 1), "Epochs": _spread("epochs", 1)}
+def resources(findings: Findings) -> Table:
+    shown = {"Memory (MB)": "peak_memory_mb", "Training time (s)": "train_seconds", "Epochs": "epochs"}
+    rows = _by_architecture(_architecture_trials(findings), list(shown.values()))
+    columns = {"Architecture": "{architecture}", "N": "{at_n}"}
+    columns |= {heading: _mean_and_deviation(column, 1) for heading, column in shown.items()}
     caption = "Mean and standard deviation over N and seeds. Time includes validation." + _cached_note(findings)
-    return _table("Time and memory by architecture", caption, rows, columns)
+    return Table("Time and memory by architecture", caption, rows, columns)
 
 
-def _by_n(findings: Findings, measure: str) -> pd.DataFrame:
-    """Per N, the mean over seeds for the baseline, the best configuration and the longest oracle."""
-    size = findings.values("S", "oracle")[-1:]
-    arms: dict[str, Any] = {
-        "baseline": findings.baseline,
-        "cached": findings.best,
-        "oracle": size and findings.tuned(arm="oracle", S=size[0]),
-    }
+def _by_n(findings: Findings, column: str) -> pd.DataFrame:
+    """Per N, the column's mean over seeds for each of the main models."""
     rows = pd.DataFrame({"N": findings.values("N", "baseline")})
-    for arm, selection in arms.items():
-        if selection and len(trials := findings.run.select(task=findings.task, **selection)):
-            rows[arm] = rows.N.map(trials.groupby("N")[measure].mean()).astype(float)
-    events = {n: findings.oracle_events(n, own) for n, own in findings.oracle_cells if own in size}
-    return rows.assign(oracle_events=rows.N.map(events).astype(float)) if size else rows
+    for arm, selection in findings.main_models.items():
+        if len(trials := findings.trials(**selection)):
+            rows[arm] = rows.N.map(trials.groupby("N")[column].mean()).astype(float)
+    if longest := findings.main_models.get("oracle"):
+        events = {n: findings.oracle_events(n, size) for n, size in findings.oracle_cells if size == longest["S"]}
+        rows["oracle_events"] = rows.N.map(events).astype(float)
+    return rows
 
 
 def memory(findings: Findings) -> Table | None:
     rows = _by_n(findings, "peak_memory_mb")
-    columns = {"N": "{N:d}"} | {arm.capitalize(): f"{{{arm}:,.1f}}" for arm in _ARMS if arm in rows}
+    columns = {"N": "{N:d}"} | {arm.capitalize(): f"{{{arm}:,.1f}}" for arm in MAIN_ARMS if arm in rows}
     columns |= {"Oracle's events": "{oracle_events:.0f}"} if "oracle" in rows else {}
     caption = "MB of tensors at the peak of one training step on a whole batch, measured in isolation."
-    return _table("Memory by N", caption, rows, columns) if len(findings.done) else None
+    return Table("Memory by N", caption, rows, columns) if len(findings.done) else None
 
 
 def configurations(findings: Findings) -> Table | None:
-    cached = findings.done[findings.done.arm == "cached"]
+    cached = findings.trials(arm="cached")
     if cached.empty or not findings.varied:
         return None
     axes, measure = [*DESIGN_AXES, *findings.varied_settings], findings.measure
     rows = cached.groupby([*axes, "N"])[measure.column].mean().unstack("N")
     rows = rows.rename(columns=lambda n: f"{measure.column}_N{n}")
-    rows["tuning"] = cached.groupby(axes)[findings.tuning_criterion].mean()
-    rows = rows.sort_values("tuning", ascending=findings.criterion_of(cached)[1] < 0).reset_index()
+    rows["tuning"] = cached.groupby(axes)[findings.criterion.column].mean()
+    rows = rows.sort_values("tuning", ascending=findings.criterion_of(cached).sign < 0).reset_index()
     rows["S"] = [value_name("S", size) for size in rows.S]
-    columns = {AXIS_NAMES[axis]: f"{{{axis}}}" for axis in findings.varied}
-    columns |= {f"Tuning {findings.tuning_name}": "{tuning:.3f}"}
+    columns = {axis_name(axis): f"{{{axis}}}" for axis in findings.varied}
+    columns |= {f"Tuning {findings.criterion.name}": "{tuning:.3f}"}
     columns |= {f"N={n}": f"{{{measure.column}_N{n}:.3f}}" for n in findings.values("N")}
     caption = f"Held-out {measure.name} by N, mean over seeds, for reference. Choose by the tuning column only."
     return Table("Every cached configuration", caption, rows, columns)
 
 
 def paper_protocol(findings: Findings) -> Table | None:
-    parts = []
-    if len(findings.design):
-        parts.append(_named_contrasts(findings.design))
-    if len(findings.gain):
-        names = [f"{row.summarizer} against baseline, N={row.N}" for row in findings.gain.itertuples()]
-        parts.append(findings.gain.assign(comparison=names))
-    if len(findings.average_gain):
-        names = [f"all cached against baseline, N={n}" for n in findings.average_gain.N]
-        parts.append(findings.average_gain.assign(comparison=names))
-    if not parts:
+    gains, averages = findings.gain, findings.average_gain
+    parts = [
+        _named_contrasts(findings.design),
+        gains.assign(comparison=[f"{row.summarizer} against baseline, N={row.N}" for row in gains.itertuples()]),
+        averages.assign(comparison=[f"all cached against baseline, N={row.N}" for row in averages.itertuples()]),
+    ]
+    if not (parts := [part for part in parts if len(part)]):
         return None
     columns = {"Comparison": "{comparison}", "Pairs": "{pairs:d}", "Wilcoxon p": "{wilcoxon_p:.2g}"}
     columns |= {"Smallest possible p": "{wilcoxon_smallest_p:.2g}", "Bonferroni p": "{bonferroni_p:.2g}"}
@@ -248,15 +209,18 @@ TABLES: dict[str, Callable[[Findings], Table | None]] = {
 
 def build_table(name: str, findings: Findings) -> Table | None:
     build = TABLES[name]
-    return None if build in (_OF_A_GRID if findings.run.is_search else _OF_A_SEARCH) else build(findings)
+    if build in (_OF_A_GRID if findings.run.is_search else _OF_A_SEARCH):
+        return None
+    table = build(findings)
+    return table if table and len(table.frame) else None
 
 
 def overview(run: Any, task: str | None = None, margin: float = MARGIN) -> pd.DataFrame:
     """Text for a terminal: scores by N and arm, with the paired gain of the configuration that is best on tuning."""
     findings = Findings(run, task, margin)
     if findings.run.is_search:
-        table = search.search_tests(findings) or search.finalists(findings)
-        return pd.DataFrame(table.cells(), columns=list(table.columns)) if table else pd.DataFrame()
+        table = build_table("search_tests", findings) or build_table("finalists", findings)
+        return table.to_text_frame() if table else pd.DataFrame()
     rows = _by_n(findings, findings.measure.column)
     columns = {"N": "{N:d}", "Baseline": "{baseline:.3f}"}
     if findings.best:
@@ -267,5 +231,4 @@ def overview(run: Any, task: str | None = None, margin: float = MARGIN) -> pd.Da
         rows = rows.merge(findings.gain[findings.gain.summarizer == findings.best["summarizer"]], on="N", how="left")
         change = "Gain" if findings.measure.sign > 0 else "Change"
         columns |= {f"{change} [95% interval]": DIFFERENCE, "Holm p": "{p_adjusted:p}", "Verdict": "{verdict}"}
-    records = rows.to_dict("records")
-    return pd.DataFrame({name: [format_cell(template, row) for row in records] for name, template in columns.items()})
+    return Table("Overview", "", rows, columns).to_text_frame()

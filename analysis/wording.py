@@ -7,21 +7,7 @@ from typing import Any
 MISSING = "\N{EN DASH}"
 ALL = -1
 """The S that stands for the whole history."""
-AXIS_NAMES = {
-    "summarizer": "Summarizer",
-    "N": "N",
-    "S": "Summary length",
-    "integration": "Integration",
-    "source": "Source",
-    "max_epochs": "Most epochs",
-    "patience": "Patience",
-    "learning_rate": "Learning rate",
-    "batch_size": "Batch size",
-    "width": "Width",
-    "layers": "Layers",
-    "heads": "Heads",
-    "dropout": "Dropout",
-}
+_AXIS_NAMES = {"S": "Summary length", "max_epochs": "Maximum epochs"}
 _VALUE_NAMES = {
     "film": "FiLM",
     "token": "token injection",
@@ -29,13 +15,30 @@ _VALUE_NAMES = {
     "recent": "recent history",
     "distant": "distant history",
 }
+# Each control's name, and what the methods paragraph adds to it.
+_CONTROLS = {
+    "shuffled": ("another subject's summary", "shuffled between the subjects of each split"),
+    "no_tail": ("the summary with no tail", "without the last N events"),
+    "stale": ("a summary that is {lag} events stale", "it ends that many events before the tail begins"),
+    "logistic": ("a linear model of the whole history", "on per-code statistics, with a ridge penalty"),
+    "trees": (
+        "boosted trees on the whole history",
+        "on per-code statistics, tuned by five-fold cross-validation within the train split",
+    ),
+}
+
+
+def axis_name(axis: str) -> str:
+    return _AXIS_NAMES.get(axis, axis.replace("_", " ").capitalize())
 
 
 def value_name(axis: str, value: Any) -> str:
     """A summarizer's name is the user's, and is left as it is."""
     if axis in ("integration", "source"):
         return _VALUE_NAMES.get(value, value)
-    return "all" if axis == "S" and value == ALL else f"{value:.3g}" if isinstance(value, float) else str(value)
+    if axis == "S" and value == ALL:
+        return "all"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def axis_statement(axis: str, value: Any) -> str:
@@ -43,21 +46,33 @@ def axis_statement(axis: str, value: Any) -> str:
     name = value_name(axis, value)
     if axis in ("summarizer", "integration", "source"):
         return name
-    return f"{axis}={name}" if axis in ("N", "S") else f"{AXIS_NAMES[axis].lower()} {name}"
+    return f"{axis}={name}" if axis in ("N", "S") else f"{axis_name(axis).lower()} {name}"
 
 
 def configuration_name(configuration: Mapping[str, Any]) -> str:
-    skipped = {"arm", "summarizer", "integration", "source", "S", "N"}
-    axes = ["integration", *["source"] * int(configuration["S"] != ALL), "S"]
-    axes += [axis for axis in configuration if axis not in skipped]
-    return ", ".join(
-        [f"{configuration['summarizer']} summary", *(axis_statement(own, configuration[own]) for own in axes)]
-    )
+    # A summary of the whole history is neither recent nor distant.
+    axes = ["integration", "S"] if configuration["S"] == ALL else ["integration", "source", "S"]
+    axes += [axis for axis in configuration if axis not in ("arm", "summarizer", "integration", "source", "S", "N")]
+    statements = (axis_statement(axis, configuration[axis]) for axis in axes)
+    return ", ".join([f"{configuration['summarizer']} summary", *statements])
+
+
+def control_name(arm: str, lag: int | str | None = None) -> str:
+    """A control as it follows "against". One that has no wording here goes by its name."""
+    if arm in _CONTROLS:
+        return _CONTROLS[arm][0].format(lag=lag)
+    return f"the control \u201c{arm}\u201d" + (f" with a lag of {lag} events" if lag else "")
+
+
+def control_method(arm: str, lags: str) -> str:
+    return f"{control_name(arm, lags)} ({_CONTROLS[arm][1]})" if arm in _CONTROLS else control_name(arm, lags)
 
 
 def difference(row: Any, sign: int = 1) -> str:
+    """A comparison's result. With a `sign` of -1 it is told from the other side."""
     low, high = sorted((sign * row.ci_low, sign * row.ci_high))
-    return f"{sign * row.estimate:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f}, {p_statement(row.p_adjusted)})"
+    p = "p < 0.001" if row.p_adjusted < 0.001 else f"p = {p_text(row.p_adjusted)}"
+    return f"{sign * row.estimate:+z.3f} (95% interval {low:+z.3f} to {high:+z.3f}, {p})"
 
 
 def p_text(p: float) -> str:
@@ -66,10 +81,6 @@ def p_text(p: float) -> str:
     if p < 0.001:
         return "<0.001"
     return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
-
-
-def p_statement(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p_text(p)}"
 
 
 def listed(items: Iterable[Any]) -> str:

@@ -18,12 +18,13 @@ def report_seconds(run):
 
 
 def main():
-    first = None
+    smallest_seconds = None
     for rows in (3_500, 35_000):
-        with tempfile.TemporaryDirectory() as run:
-            seconds = report_seconds(write_simulated_run(run, rows))
-            first = first or seconds
-            print(f"{rows:,} rows: {seconds:.1f} s ({seconds / first:.1f}x); unchanged, {report_seconds(run):.1f} s")
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = report_seconds(write_simulated_run(folder, rows))
+            smallest_seconds = smallest_seconds or seconds
+            ratio, unchanged = seconds / smallest_seconds, report_seconds(folder)
+            print(f"{rows:,} rows: {seconds:.1f} s ({ratio:.1f}x); unchanged, {unchanged:.1f} s")
 
 
 if __name__ == "__main__":

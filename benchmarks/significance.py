@@ -15,7 +15,7 @@ from multiprocessing import Pool
 import numpy as np
 from scipy import special, stats
 
-from analysis.auroc import HeldOut
+from analysis.auroc import BinaryLabels
 from analysis.paired import ALPHA, PairedTest, by_seed
 
 BASE_AUROC = 0.75
@@ -56,13 +56,11 @@ def simulate(case: Case, random: np.random.Generator) -> tuple[PairedTest, np.nd
     scores = separation * label + (1 - arm_share - trial_share) ** 0.5 * clustered()
     scores += arm_share**0.5 * clustered(2, 1, 1) + trial_share**0.5 * clustered(2, case.cells, case.seeds)
 
-    held_out = HeldOut(label, subject)
-    areas, influence = map(np.array, zip(*map(held_out.auroc, scores.reshape(-1, len(label))), strict=True))
+    labels = BinaryLabels(label, subject)
+    areas, influence = map(np.array, zip(*map(labels.auroc, scores.reshape(-1, len(label))), strict=True))
     differences, influence = np.subtract(*np.split(areas, 2)), np.subtract(*np.split(influence, 2))
     cell, seed = np.divmod(np.arange(len(differences)), case.seeds)
-    test = PairedTest.of(
-        by_seed(differences, cell, seed), by_seed(influence, cell, seed), held_out.rarer_class_subjects
-    )
+    test = PairedTest.of(by_seed(differences, cell, seed), by_seed(influence, cell, seed), labels.rarer_class_subjects)
     return test, differences
 
 
@@ -72,11 +70,10 @@ def rates(case: Case, studies: int, seed: int = 0) -> dict[str, float]:
     tests, differences = zip(*(simulate(case, random) for _ in range(studies)), strict=True)
     intervals = np.array([test.interval for test in tests if not test.declines]).reshape(-1, 2)
     wilcoxon = stats.wilcoxon(differences, axis=1, method="exact").pvalue
+    covers = (intervals[:, 0] <= case.gain) & (case.gain <= intervals[:, 1])
     return {
         "significant": np.mean([test.p_value < ALPHA for test in tests]),
-        "coverage": np.mean((intervals[:, 0] <= case.gain) & (case.gain <= intervals[:, 1]))
-        if len(intervals)
-        else np.nan,
+        "coverage": covers.mean() if len(covers) else np.nan,
         "declined": 1 - len(intervals) / studies,
         "wilcoxon": np.mean(wilcoxon < ALPHA),
     }

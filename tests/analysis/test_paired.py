@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from analysis.auroc import HeldOut
+from analysis.auroc import BinaryLabels
 from analysis.paired import PairedTest, by_seed, holm
 from benchmarks.significance import Case, rates
 
@@ -19,7 +19,7 @@ def sample(seed, rows=80):
 @pytest.mark.parametrize("seed", range(5))
 def test_auroc_and_its_variance_are_delongs(seed):
     label, score = sample(seed)
-    area, influence = HeldOut(label, np.arange(len(label))).auroc(score)
+    area, influence = BinaryLabels(label, np.arange(len(label))).auroc(score)
     wins = (np.sign(score[label][:, None] - score[~label]) + 1) / 2
     assert area == pytest.approx(roc_auc_score(label, score))
     assert influence @ influence == pytest.approx(
@@ -29,8 +29,8 @@ def test_auroc_and_its_variance_are_delongs(seed):
 
 def test_repeating_a_subjects_rows_adds_no_certainty():
     label, score = sample(0)
-    once = HeldOut(label, np.arange(80)).auroc(score)
-    thrice = HeldOut(np.tile(label, 3), np.tile(np.arange(80), 3)).auroc(np.tile(score, 3))
+    once = BinaryLabels(label, np.arange(80)).auroc(score)
+    thrice = BinaryLabels(np.tile(label, 3), np.tile(np.arange(80), 3)).auroc(np.tile(score, 3))
     assert thrice[1] == pytest.approx(once[1])
 
 

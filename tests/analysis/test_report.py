@@ -1,9 +1,11 @@
 """`analysis` on run folders with simulated predictions, whose true effects are known."""
 
+import io
 import json
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -12,16 +14,45 @@ from scipy import stats
 
 import analysis
 from analysis.answer import answer
-from analysis.tabular import Table
+from analysis.calibration import calibration
+from analysis.figures import Chart
+from analysis.rendering import Table
 from benchmarks.simulated_run import FIRST_SUBJECT, write_simulated_run
 from tests.helpers import cachedsum_cli
 
 SMALL = {"grid.N": [8, 256], "grid.S": [256]}
+ONE_CELL = {"grid": {"N": 8}}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return analysis.load(write_simulated_run(tmp_path_factory.mktemp("run"), 3_000, {"grid.N": [8, 16, 256]}))
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Figures are still built, but not turned into PNG and PDF, which takes most of a report's time."""
+    monkeypatch.setattr(Chart, "render", lambda chart, file_format: b"")
+
+
+@pytest.fixture
+def small_pictures(monkeypatch):
+    """Each figure is painted once and coarsely, which is enough to fail on odd data or names."""
+
+    def render(chart, file_format):
+        if file_format == "png":
+            chart.set_layout_engine("none")
+            chart.savefig(io.BytesIO(), format="raw", dpi=20)
+        return b""
+
+    monkeypatch.setattr(Chart, "render", render)
+
+
+@contextmanager
+def edited_manifest(folder):
+    manifest = json.loads((folder / "run.json").read_text())
+    yield manifest
+    (folder / "run.json").write_text(json.dumps(manifest))
 
 
 def page(run, **options):
@@ -31,7 +62,7 @@ def page(run, **options):
 
 def test_any_two_arms_are_paired_on_what_they_share(run):
     result = analysis.compare(run, {"integration": "film", "N": [8, 16]}, {"integration": "token"})
-    film, token = (run.select(integration=own, N=[8, 16]).auroc.to_numpy() for own in ("film", "token"))
+    film, token = (run.select(integration=name, N=[8, 16]).auroc.to_numpy() for name in ("film", "token"))
     assert (result.cells, len(result.differences), result.verdict) == (12, 36, "better")
     assert (result.score_a, result.score_b) == pytest.approx((film.mean(), token.mean()))
 
@@ -92,7 +123,7 @@ def test_the_report_has_every_exhibit_and_no_patient(run, tmp_path):
     assert f">{str(FIRST_SUBJECT)[:4]}" not in text and "http" not in text.replace("http-equiv", "").split("base64")[0]
 
 
-def test_a_report_is_rewritten_only_when_something_changed(tmp_path):
+def test_a_report_is_rewritten_only_when_something_changed(tmp_path, no_pictures):
     index = tmp_path / "report/index.html"
     analysis.write_report(write_simulated_run(tmp_path, overrides=SMALL))
     written = index.stat().st_mtime_ns
@@ -101,7 +132,7 @@ def test_a_report_is_rewritten_only_when_something_changed(tmp_path):
     assert index.stat().st_mtime_ns != written and not (tmp_path / "report/figures/source.pdf").exists()
 
 
-def test_an_incomplete_run_says_so_and_uses_complete_pairs(tmp_path):
+def test_an_incomplete_run_says_so_and_uses_complete_pairs(tmp_path, no_pictures):
     def status(trial):
         if trial.arm == "baseline" and trial.seed == 2:
             return "pending"
@@ -134,19 +165,19 @@ def test_cells_with_different_single_seeds_are_not_taken_for_repeats(tmp_path):
         ({"status": lambda trial: "pending"}, "No cached trial and its baseline have both finished"),
         ({"status": lambda trial: "done" if trial.arm == "cached" else "failed"}, "No cached trial and its baseline"),
         ({"prevalence": 0.0}, "the rarer class has 0 held-out subjects"),
-        ({"rows": 12}, "This run cannot say whether summaries help"),
+        ({"rows": 12, "overrides": ONE_CELL}, "This run cannot say whether summaries help"),
         ({"overrides": SMALL | {"grid.seed": 0}}, "leave out how much results vary between training runs"),
         ({"overrides": SMALL | {"summarizers": {}}}, "The sweep has no summarizer"),
         ({"overrides": {"grid": {"N": 8}, "oracle": None}}, "the one configuration that was tried"),
     ],
 )
-def test_thin_runs_still_get_an_honest_report(tmp_path, options, expected):
+def test_thin_runs_still_get_an_honest_report(tmp_path, small_pictures, options, expected):
     run = write_simulated_run(tmp_path, **{"overrides": SMALL} | options)
     assert expected in page(run)
     assert analysis.overview(run).N[0] == "8"
 
 
-def test_several_tasks_and_hostile_names_stay_text(tmp_path):
+def test_several_tasks_and_hostile_names_stay_text(tmp_path, small_pictures):
     names = ["<script>alert(1)</script>", "=HYPERLINK(1)", "../$\\bad{_}%$"]
     summarizers = {name: {"kind": "text", "model": "m"} for name in names[1:]}
     overrides = {
@@ -166,24 +197,23 @@ def test_several_tasks_and_hostile_names_stay_text(tmp_path):
 
 
 def test_calibration_bins_average_to_the_prevalence(run):
-    from analysis.calibration import calibration
-
     points = calibration(analysis.Findings(run)).query("arm == 'baseline'")
     assert points.observed.mean() == pytest.approx(run.held_out(run.task()).boolean_value.mean())
     assert np.all(np.diff(points.predicted) > 0)
     assert analysis.figure(run, "calibration")._repr_png_().startswith(b"\x89PNG")
 
 
-def test_analysis_needs_neither_cachedsum_nor_torch_nor_ray(run, tmp_path):
+def test_analysis_needs_neither_cachedsum_nor_torch_nor_ray(tmp_path_factory, tmp_path):
+    run = write_simulated_run(tmp_path_factory.mktemp("small"), overrides={"grid": {"N": 8}, "oracle": None})
     script = (
-        f"import sys, analysis; print(analysis.write_report({'file://' + run.folder.path!r}, {str(tmp_path)!r}))\n"
+        f"import sys, analysis; print(analysis.write_report({run.as_uri()!r}, {str(tmp_path)!r}))\n"
         "assert not {'cachedsum', 'torch', 'ray'} & set(sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(tmp_path / "index.html")
 
 
 def test_report_works_beside_the_users_own_analysis_py(tmp_path):
-    write_simulated_run(tmp_path / "run", overrides={"grid": {"N": 8}})
+    write_simulated_run(tmp_path / "run", overrides=ONE_CELL, status=lambda trial: "pending")
     (tmp_path / "analysis.py").write_text("import cachedsum\nif __name__ == '__main__': print(cachedsum.report('run'))")
     for command in (["-m", "cachedsum", "report", "run"], ["analysis.py"]):
         assert subprocess.check_output([sys.executable, *command], cwd=tmp_path, text=True).endswith("index.html\n")
@@ -200,7 +230,7 @@ def test_a_newer_or_broken_folder_is_refused(run, tmp_path):
         analysis.load(copy)
 
 
-def test_with_varied_settings_the_baseline_gets_its_own_best(tmp_path):
+def test_with_varied_settings_the_baseline_gets_its_own_best(tmp_path, no_pictures):
     overrides = {"grid": {"N": 8, "learning_rate": [1e-2, 1e-3]}}
     run = analysis.load(write_simulated_run(tmp_path, 3_000, overrides))
     run.results.loc[run.select(arm="cached", learning_rate=1e-2).index, "tuning_auroc"] = 0.99
@@ -219,15 +249,16 @@ def test_each_budget_names_the_best_model_within_it(run):
 
 
 def test_summarizers_with_axes_of_their_own_can_be_compared(tmp_path):
-    own = {"kind": "text", "model": "m", "S": "all", "integration": "token"}
-    write_simulated_run(tmp_path, 3_000, {"grid": {"N": 8}, "summarizers.own": own})
-    result = analysis.compare(tmp_path, {"summarizer": "paper"}, {"summarizer": "own"})
+    whole = {"kind": "text", "model": "m", "S": "all", "integration": "token"}
+    write_simulated_run(tmp_path, 3_000, {"grid": {"N": 8}, "summarizers.whole": whole})
+    result = analysis.compare(tmp_path, {"summarizer": "paper"}, {"summarizer": "whole"})
     assert (len(result.differences), result.verdict) == (3, "better")
     assert analysis.Findings(tmp_path).design.axis.tolist() == ["summarizer"]
 
 
 def test_a_report_replaces_only_an_earlier_report(tmp_path):
-    run, folder = write_simulated_run(tmp_path / "run", overrides={"grid": {"N": 8}}), tmp_path / "site"
+    run = write_simulated_run(tmp_path / "run", overrides=ONE_CELL, status=lambda trial: "pending")
+    folder = tmp_path / "site"
     folder.mkdir()
     (folder / "index.html").write_text("mine")
     with pytest.raises(analysis.AnalysisError, match=r"index\.html is no part of an earlier report"):
@@ -258,15 +289,15 @@ def test_the_chosen_model_has_the_best_mean_and_a_typical_seed(run):
     )
 
 
-def test_the_report_names_no_rare_class_and_doubts_a_perfect_score(tmp_path):
-    write_simulated_run(tmp_path, overrides={"grid": {"N": 8}})
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    [task] = manifest["tasks"].values()
-    del task["audit"]["checked"]  # as the first release wrote it
-    task["splits"]["train"] |= {"class_subjects": {"home": 99, "Bath": 1}, "distribution": "99% home, 1% Bath"}
-    (tmp_path / "run.json").write_text(json.dumps(manifest))
+def test_the_report_names_no_rare_class_and_doubts_a_perfect_score(tmp_path, no_pictures):
+    write_simulated_run(tmp_path, overrides=ONE_CELL)
+    with edited_manifest(tmp_path) as manifest:
+        [task] = manifest["tasks"].values()
+        del task["audit"]["checked"]  # as the first release wrote it
+        task["splits"]["train"] |= {"class_subjects": {"home": 99, "Bath": 1}, "distribution": "99% home, 1% Bath"}
     pd.read_parquet(tmp_path / "results.parquet").assign(tuning_auroc=1.0).to_parquet(tmp_path / "results.parquet")
-    assert "99% home, 1% in a small class" in page(tmp_path) and "usually comes from a leak" in page(tmp_path)
+    text = page(tmp_path)
+    assert "99% home, 1% in a small class" in text and "usually comes from a leak" in text
     assert "Bath" not in (tmp_path / "report/tables/cohort.csv").read_text()
 
 
@@ -275,3 +306,44 @@ def test_stale_is_compared_with_a_recent_summary_even_if_a_distant_one_is_best(t
     run.results.loc[run.select(arm="cached", source="distant").index, "tuning_auroc"] = 0.99
     [control] = analysis.Findings(run).controls.itertuples()
     assert "recent" in control.a and "recent" in control.b and control.comparison.startswith("The recent summary")
+
+
+def test_unknown_controls_summarizers_and_integrations_are_reported_by_name(tmp_path, no_pictures):
+    write_simulated_run(tmp_path, overrides=ONE_CELL | {"controls.no_tail": True})
+    results = pd.read_parquet(tmp_path / "results.parquet")
+    results = results.replace({"arm": {"no_tail": "reversed", "oracle": "forest"}, "integration": {"film": "gate"}})
+    results.loc[results.arm == "forest", ["N", "S"]] = None  # it models the whole history
+    results.to_parquet(tmp_path / "results.parquet")
+    with edited_manifest(tmp_path) as manifest:
+        manifest["sweep"]["oracle"] = None
+        manifest["summarizers"]["paper"] = {"kind": "wavelet", "key": "0"}
+
+    controls = analysis.table(tmp_path, "controls").frame
+    assert controls.comparison.tolist() == [f"Summary against the control “{arm}”" for arm in ("forest", "reversed")]
+    assert controls.b.tolist() == ["forest", "reversed, paper, N=8, S=256, gate, recent"]
+    summary, methods = page(tmp_path).split('class="answer"')[1].split("<h2>Methods</h2>")
+    assert all(f"the control “{arm}”" in summary.split("</div>")[0] for arm in ("forest", "reversed"))
+    assert "The controls were: the control “forest”; the control “reversed”." in methods
+    assert "of the kind “wavelet”" in methods and "through gate" in methods
+    assert analysis.compare(tmp_path, {"summarizer": "paper"}, {"arm": "baseline"}).cells == 1
+
+
+def test_no_sentence_speaks_of_tests_that_were_not_made(tmp_path, no_pictures):
+    text = page(write_simulated_run(tmp_path, rows=12, overrides=ONE_CELL))
+    assert "tests in this table" not in text and "were tested" not in text
+
+
+@pytest.mark.parametrize(
+    ("shares", "sentence"),
+    [
+        ((0.0, 1.0), "No code has a description, so the codes themselves are used."),
+        ((0.75, 0.25), "75.0% from codes.parquet. For the other events, the codes themselves are used."),
+        ((1.0, 0.0), "Events that have a description: 100.0% from codes.parquet."),
+    ],
+)
+def test_the_sources_of_descriptions_are_told_in_ordinary_words(run, shares, sentence):
+    changed = analysis.load(run.folder.path)
+    coverage = {"user table": 0.0, "codes.parquet": shares[0], "own words": shares[1]}
+    changed.manifest["tasks"][changed.task()]["description_coverage"] = coverage
+    caption = analysis.table(changed, "cohort").caption
+    assert caption.endswith(sentence) and "user table" not in caption

@@ -10,12 +10,6 @@ import pandas as pd
 from .wording import MISSING, p_text
 
 DIFFERENCE = "{estimate:+z.3f}| [{ci_low:+z.3f}, {ci_high:+z.3f}]"
-TEST_COLUMNS = {
-    "Difference [95% interval]": DIFFERENCE,
-    "p": "{p_value:p}",
-    "Holm p": "{p_adjusted:p}",
-    "Verdict": "{verdict}",
-}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -68,7 +62,11 @@ class Table:
     """Each heading's `format_cell` template."""
 
     def cells(self) -> list[list[str]]:
-        return [[format_cell(own, row) for own in self.columns.values()] for row in self.frame.to_dict("records")]
+        rows = self.frame.to_dict("records")
+        return [[format_cell(template, row) for template in self.columns.values()] for row in rows]
+
+    def to_text_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.cells(), columns=list(self.columns))
 
     def is_numeric(self) -> list[bool]:
         return [":" in template for template in self.columns.values()]
@@ -80,17 +78,22 @@ class Table:
             return " & ".join(map(_escape, cells)) + r" \\"
 
         alignment = "".join("r" if numeric else "l" for numeric in self.is_numeric())
-        lines = [
-            r"\begin{table}",
-            r"\centering\footnotesize",
-            rf"\caption{{{_escape(f'{self.title}. {self.caption}')}}}",
-        ]
+        caption = _escape(f"{self.title}. {self.caption}")
+        lines = [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(self.columns), r"\midrule"]
         lines += [*map(line, self.cells()), r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return pd.DataFrame(self.cells(), columns=list(self.columns)).to_html(index=False)
+        return self.to_text_frame().to_html(index=False)
+
+
+def table_of_tests(title: str, rows: pd.DataFrame, columns: Mapping[str, str], caption: str = "") -> Table:
+    """One family of comparisons: the given columns, then each test's result."""
+    if len(rows) and (tests := rows.family_size.iloc[0]) > 1:
+        caption += f" \u201cHolm p\u201d is the p-value adjusted for the {tests} tests in this table."
+    result = {"Difference [95% interval]": DIFFERENCE, "p": "{p_value:p}", "Holm p": "{p_adjusted:p}"}
+    return Table(title, caption.strip(), rows, {**columns, **result, "Verdict": "{verdict}"})
 
 
 def _escape(text: str) -> str:
