@@ -44,7 +44,7 @@ class Location:
     options: str = ""
 
     @classmethod
-    def parse(cls, text: str | os.PathLike[str], base: "Location | None" = None) -> Self:
+    def parse(cls, text: PathLike, base: "Location | None" = None) -> Self:
         """A path or URI. A relative path starts at `base`, or else at the working directory."""
         text = os.fspath(text)
         if "://" not in text:
@@ -95,14 +95,16 @@ class Location:
     def is_file(self) -> bool:
         return self.info().is_file
 
+    def _listing(self, recursive: bool) -> list[fs.FileInfo]:
+        return self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
+
     def children(self) -> list["Location"]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(self / info.base_name for info in found)
+        return sorted(self / info.base_name for info in self._listing(recursive=False))
 
     def files(self, suffix: str | tuple[str, ...] = "") -> dict["Location", fs.FileInfo]:
         """The files at any depth, in order, except hidden ones such as `.logs/` and writes in progress."""
         found = {}
-        for info in self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True)):
+        for info in self._listing(recursive=True):
             file = Location(info.path, self.scheme, self.options)
             hidden = any(part.startswith((".", "_")) for part in file.relative_to(self).split("/"))
             if info.is_file and not hidden and file.name.lower().endswith(suffix):
@@ -205,8 +207,7 @@ class Location:
 
     def delete_if_empty(self) -> None:
         """Remove the folder if it holds no file at any depth, but for writes of ours that were cut short."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
-        if all(info.base_name.startswith(_BEING_WRITTEN) for info in found if info.is_file):
+        if all(info.base_name.startswith(_BEING_WRITTEN) for info in self._listing(recursive=True) if info.is_file):
             self.delete()
 
     def delete(self) -> None:

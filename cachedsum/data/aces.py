@@ -10,7 +10,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -31,10 +30,10 @@ def is_task_file(source: str) -> bool:
 
 def _read_task_file(what: str, source: str) -> bytes:
     if source.startswith(BUILTIN):
-        files = {file.stem: file for file in sorted(BUILTIN_TASKS.glob("*.yaml"))}
-        if source.removeprefix(BUILTIN) not in files:
-            raise InputError(f"{what}: there is no {source}. Choose from {', '.join(BUILTIN + own for own in files)}.")
-        return files[source.removeprefix(BUILTIN)].read_bytes()
+        files = {BUILTIN + file.stem: file for file in sorted(BUILTIN_TASKS.glob("*.yaml"))}
+        if source not in files:
+            raise InputError(f"{what}: there is no {source}. Choose from {', '.join(files)}.")
+        return files[source].read_bytes()
     if not Location.parse(source).is_file():
         raise InputError(f"{what}: {source} does not exist. Point it at an ACES task file.")
     return Location.parse(source).read_bytes()
@@ -100,7 +99,7 @@ class AcesTask:
 
         shard, labels = self.dataset.shards[number], pa.table({})
         with self._loaded() as (config, folder):
-            others = {column for own in config.plain_predicates.values() for column in own.other_cols or ()}
+            others = {column for plain in config.plain_predicates.values() for column in plain.other_cols or ()}
             events, zone = _plain_events(shard, sorted(others - {"subject_id", "time", "code", "numeric_value"}))
             if len(events):
                 pq.write_table(events, folder / "events.parquet")
@@ -128,12 +127,9 @@ def _plain_events(shard: Shard, other_columns: list[str]) -> tuple[pa.Table, str
     table = tables.read_parquet(file, ["subject_id", "time", "code", *other_columns], ["numeric_value"])
     shard.check_unchanged()
     columns = {
-        "subject_id": tables.subject_ids(file, table),
+        "subject_id": tables.integers(file, table, "subject_id"),
         "time": writer.timestamps(tables.microseconds(file, table, "time")),
         "code": tables.cast_column(file, table, "code", pa.string()),
-        "numeric_value": pa.nulls(len(table), pa.float32()),
+        "numeric_value": pa.array(tables.numeric_values(file, table), from_pandas=True),
     }
-    if "numeric_value" in table.column_names:
-        value = tables.cast_column(file, table, "numeric_value", pa.float32(), safe=False).to_numpy()
-        columns["numeric_value"] = pa.array(value, mask=np.isnan(value))
     return pa.table(columns | {name: table[name] for name in other_columns}), tables.time_zone(table, "time")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fnmatch import translate
-from typing import Any
 
 import numpy as np
 
@@ -72,8 +71,10 @@ class CodeRules:
         bounds = np.searchsorted(order, timeline.bounds)
         time = np.where(is_static, STATIC, timeline.time + wait[timeline.code])
         goes_back = np.flatnonzero(time[order[1:]] < time[order[:-1]]) + 1
-        for subject in np.unique(np.searchsorted(bounds, np.setdiff1d(goes_back, bounds), "right") - 1):
-            own = order[bounds[subject] : bounds[subject + 1]]
-            own[:] = own[np.argsort(time[own], kind="stable")]
-        columns: dict[str, Any] = {"code": timeline.code[order], "time": time[order], "value": timeline.value[order]}
-        return replace(timeline, bounds=bounds, text=None if timeline.text is None else timeline.text[order], **columns)
+        unsorted_subjects = np.unique(np.searchsorted(bounds, np.setdiff1d(goes_back, bounds), "right") - 1)
+        for subject in unsorted_subjects:
+            events = order[bounds[subject] : bounds[subject + 1]]
+            events[:] = events[np.argsort(time[events], kind="stable")]
+        code, value = timeline.code[order], timeline.value[order]
+        text = None if timeline.text is None else timeline.text[order]
+        return replace(timeline, bounds=bounds, code=code, time=time[order], value=value, text=text)

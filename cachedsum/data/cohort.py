@@ -10,7 +10,7 @@ from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.data import windows
 from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.splits import SPLITS, TRAIN
-from cachedsum.data.windows import USUAL_DEPTH, Window
+from cachedsum.data.windows import USUAL_DEPTH, Depth, Window
 
 PADDING, UNKNOWN = 0, 1
 
@@ -67,6 +67,10 @@ class Cohort:
         """In a message or a report. A rare code can be one patient's free text."""
         return self.train_subjects >= max(self.min_subjects, MIN_SUBJECTS)
 
+    @property
+    def is_birth(self) -> np.ndarray:
+        return np.array([code.partition("//")[0] == "MEDS_BIRTH" for code in self.codes])
+
     @cached_property
     def token_of_code(self) -> np.ndarray:
         return np.where(self.is_known, UNKNOWN + np.cumsum(self.is_known), UNKNOWN).astype(np.int32)
@@ -91,13 +95,12 @@ class Cohort:
     def has_window(self, window: Window) -> np.ndarray:
         return self.length > window.tail
 
-    def usual_events(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def usual_events(self, rows: np.ndarray, depth: Depth = USUAL_DEPTH) -> tuple[np.ndarray, np.ndarray]:
         """The events that these rows have under any grid: their places in `Events`, and their indexes into `rows`."""
-        last = np.minimum(self.length[rows], USUAL_DEPTH.last)
-        first = np.minimum(self.length[rows] - last, USUAL_DEPTH.first)
-        start = np.column_stack([self.first[rows], self.end[rows] - last]).ravel()
-        stop = np.column_stack([self.first[rows] + first, self.end[rows]]).ravel()
-        return windows.positions(start, stop), np.repeat(np.arange(len(rows)), first + last)
+        start, end = self.first[rows], self.end[rows]
+        last = np.minimum(self.length[rows], depth.last)
+        first = np.minimum(self.length[rows] - last, depth.first)
+        return windows.two_ranges((start, start + first), (end - last, end))
 
     def statistics(self) -> dict[str, dict[str, Any]]:
         result = {}

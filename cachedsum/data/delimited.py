@@ -65,9 +65,8 @@ def _find_header(file: Location, required: Sequence[str], fix: str) -> _Header:
                 _check_titles(file, lines[: number - 1], delimiter, len(names))
                 return _Header(delimiter, names, number, sum(map(len, lines[:number])))
             # Shown only if it is surely a header, as any other line is patient data, with an id or a date in it.
-            is_header = wanted & set(map(standard_name, names)) and not any(
-                re.search(r"\d\d|^\d", own) for own in names
-            )
+            has_number = any(re.search(r"\d\d|^\d", name) for name in names)
+            is_header = wanted & set(map(standard_name, names)) and not has_number
             if is_header and len(names) > len(nearest):
                 nearest = names
     found = f"; it has {', '.join(nearest)}" if nearest else ""
@@ -90,8 +89,9 @@ def stream(file: Location, required: Sequence[str], optional: Sequence[str], fix
         is_checked = False
         for cells, numbers in _records(file, header):
             if not is_checked and _may_have_swallowed_rows(cells):
-                is_checked = _check_quotes(file, header)
-            cells = list(map(_tidied, cells))
+                _check_quotes(file, header)
+                is_checked = True
+            cells = list(map(_trimmed, cells))
             table = pa.table({name: cells[at] for name, at in wanted.items()} | {ROW: numbers})
             if all(column.null_count for column in cells):
                 table = table.filter(np.any([column.is_valid().to_numpy(False) for column in cells], axis=0))
@@ -109,11 +109,11 @@ def stream(file: Location, required: Sequence[str], optional: Sequence[str], fix
 def _records(file: Location, header: _Header) -> Iterator[tuple[list[pa.Array], np.ndarray]]:
     names = list(map(str, range(len(header.names))))
     blank: list[int] = []
-    misshapen: list[arrow_csv.InvalidRow] = []
+    malformed: list[arrow_csv.InvalidRow] = []
 
-    def on_misshapen(row: arrow_csv.InvalidRow) -> str:
+    def on_malformed(row: arrow_csv.InvalidRow) -> str:
         if row.text.strip(f' \t"\x1a{header.delimiter}'):
-            misshapen.append(row)
+            malformed.append(row)
             return "error"
         blank.append(row.number - len(blank))
         return "skip"
@@ -125,7 +125,7 @@ def _records(file: Location, header: _Header) -> Iterator[tuple[list[pa.Array], 
             delimiter=header.delimiter,
             newlines_in_values=True,
             ignore_empty_lines=False,
-            invalid_row_handler=on_misshapen,
+            invalid_row_handler=on_malformed,
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
@@ -134,11 +134,12 @@ def _records(file: Location, header: _Header) -> Iterator[tuple[list[pa.Array], 
         with file.stream() as source:
             source.read(header.end)
             for batch in arrow_csv.open_csv(source, *options):
-                numbers = np.arange(count + 1, (count := count + len(batch)) + 1)
+                numbers = count + 1 + np.arange(len(batch))
+                count += len(batch)
                 yield batch.columns, header.row + numbers + np.searchsorted(blank, numbers, "right")
     except pa.ArrowInvalid as error:
-        if misshapen:
-            row = misshapen[0]
+        if malformed:
+            row = malformed[0]
             fix = f"Put quotes around text that holds a {header.delimiter!r}, directly after the separator."
             if row.actual_columns < row.expected_columns:
                 fix = f"Complete or remove the row. {_OPEN_QUOTE}"
@@ -155,7 +156,7 @@ def _may_have_swallowed_rows(cells: list[pa.Array]) -> bool:
     return any(b"\n" in content or b"\r" in content for content in contents)
 
 
-def _check_quotes(file: Location, header: _Header) -> bool:
+def _check_quotes(file: Location, header: _Header) -> None:
     """Arrow lets a quote that is not closed run on over the rows below it. Python's reader can be strict."""
     with file.stream() as source:
         source.read(header.end)
@@ -167,10 +168,9 @@ def _check_quotes(file: Location, header: _Header) -> bool:
                 row += 1
         except csv.Error:
             raise InputError(f"{file}, row {row + 1:,}: not valid CSV. {_OPEN_QUOTE}") from None
-    return True
 
 
-def _tidied(cells: pa.Array) -> pa.Array:
+def _trimmed(cells: pa.Array) -> pa.Array:
     if pc.any(pc.starts_with(cells, ' "')).as_py():  # Arrow sees a quote only directly after the separator
         cells = pc.replace_substring_regex(cells, r'^ "(.*)"$', r"\1")
     cells = pc.utf8_trim_whitespace(cells)

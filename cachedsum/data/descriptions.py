@@ -11,7 +11,7 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.meds import Dataset
-from cachedsum.data.phrases import dictionary_key, own_words, phrase_for
+from cachedsum.data.phrases import code_in_words, dictionary_key, phrase_for
 
 SOURCES = ("user table", "codes.parquet", "MIMIC dictionaries", "own words")
 
@@ -129,7 +129,8 @@ def _read_metadata(file: Location) -> dict[str, str]:
     shared = Counter(texts.values())
     parts = Counter((text, part) for code, text in texts.items() for part in set(code.split("//")))
     for code, text in texts.items():
-        own = [part for part in code.split("//") if parts[text, part] < shared[text] and not part.isdigit()]
-        if dictionary_key(code) is None and (words := own_words("//".join(own))):
+        named_parts = [part for part in code.split("//") if not part.isdigit()]
+        differing = [part for part in named_parts if parts[text, part] < shared[text]]
+        if dictionary_key(code) is None and (words := code_in_words("//".join(differing))):
             texts[code] = f"{text} ({words})"
     return texts

@@ -28,7 +28,7 @@ def unpack_texts(packed: np.ndarray) -> list[str]:
 def cut_excerpt(
     shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth
 ) -> dict[str, np.ndarray]:
-    """The arrays that `cohort` merges. None depends on an event after its subject's last prediction time.
+    """The arrays that `merging` adds up. None depends on an event after its subject's last prediction time.
 
     An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and
     ends at `end` among the kept events, with the middle of a long history missing.
@@ -47,8 +47,9 @@ def cut_excerpt(
     last_labels = np.flatnonzero(np.diff(owner, append=-1))
     split_counts, train_subjects = np.zeros((codes, len(SPLITS)), np.int64), np.zeros(codes, np.int64)
     for role in range(len(SPLITS)):
-        own = last_labels[split[last_labels] == role]
-        split_counts[:, role] = np.bincount(timeline.code[windows.covered(start[own], end[own], total)], None, codes)
+        in_split = last_labels[split[last_labels] == role]
+        is_in_history = windows.covered(start[in_split], end[in_split], total)
+        split_counts[:, role] = np.bincount(timeline.code[is_in_history], minlength=codes)
     in_train = last_labels[split[last_labels] == TRAIN]
     for index in in_train:
         train_subjects[timeline.code[start[index] : end[index]]] += 1  # once per distinct code
@@ -142,10 +143,10 @@ def finite_or_nan(value: np.ndarray) -> np.ndarray:
 
 
 def time_gaps(timeline: Timeline, kept: np.ndarray) -> np.ndarray:
-    follows_own_event = np.ones(len(timeline.time) + 1, bool)
-    follows_own_event[timeline.bounds] = False
+    has_earlier_event = np.ones(len(timeline.time) + 1, bool)
+    has_earlier_event[timeline.bounds] = False
     previous = timeline.time[kept - 1]
-    has_gap = follows_own_event[kept] & (previous != STATIC)
+    has_gap = has_earlier_event[kept] & (previous != STATIC)
     return scale_gaps(np.where(has_gap, timeline.time[kept] - previous, 0))
 
 

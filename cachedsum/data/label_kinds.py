@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, assert_never
 
 import numpy as np
 import pyarrow as pa
 
-from cachedsum.base.choices import MIN_SUBJECTS
+from cachedsum.base.choices import MIN_SUBJECTS, KindName
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,7 +24,7 @@ _NO_TARGET = -100  # which PyTorch's cross-entropy passes over
 class LabelKind(ABC):
     """Labels are [rows]. Outputs and predictions are [rows], or [rows, classes] for a multiclass label."""
 
-    name: ClassVar[str]
+    name: ClassVar[KindName]
     criterion: ClassVar[str] = "auroc"
     """The metric that stops training, and that arms are compared on."""
     trees_objective: ClassVar[str]
@@ -179,7 +179,8 @@ class Multiclass(LabelKind):
         # The name of a rare class can be one patient's story.
         shown = [name for name in sorted(counts, key=lambda name: -counts[name]) if subjects[name] >= MIN_SUBJECTS][:4]
         shares = [f"{counts[name] / len(label):.0%} {name}" for name in shown]
-        if rest := len(label) - sum(counts[name] for name in shown):
+        rest = len(label) - sum(counts[name] for name in shown)
+        if rest:
             shares.append(f"{rest / len(label):.0%} in smaller classes")
         return {"class_subjects": {name: subjects[name] for name in self.classes}, "distribution": ", ".join(shares)}
 
@@ -244,9 +245,16 @@ class Regression(LabelKind):
 
 
 def kind_from_json(content: dict[str, Any]) -> LabelKind:
-    settings = {key: tuple(own) if isinstance(own, list) else own for key, own in content.items() if key != "kind"}
-    kinds: dict[str, Any] = {kind.name: kind for kind in (Binary, Multiclass, Regression)}
-    return kinds[content["kind"]](**settings)
+    name: KindName = content["kind"]
+    match name:
+        case "binary":
+            return Binary()
+        case "multiclass":
+            return Multiclass(tuple(content["classes"]), tuple(content.get("others", ())))
+        case "regression":
+            return Regression(content["centre"], content["spread"])
+        case _:
+            assert_never(name)
 
 
 def _class_scores(each: list[tuple[np.ndarray, np.ndarray]], is_right: np.ndarray, of_truth: np.ndarray) -> Scores:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 import numpy as np
 import pyarrow as pa
@@ -75,13 +76,17 @@ class Labels(LabelRows):
     copies: np.ndarray
     """How often each row was given."""
 
+    def describe(self) -> str:
+        distribution = self.kind.statistics(self.value, self.subject_id)["distribution"]
+        return f"{len(self.value):,} {self.kind.name} labels, {distribution}"
+
 
 def read_labels(what: str, source: Location, form: LabelFormat | None = None, known: LabelKind | None = None) -> Labels:
     """`what` names the setting that gave `source`. Rows to predict have a `known` kind, and need no outcome yet."""
     form = form or LabelFormat()
     if not source.exists():
         raise InputError(f"{what}: {source} does not exist. Point it at a label file, or a folder of them.")
-    files = [source] if source.is_file() else list(source.files(tables.ENDINGS))
+    files = tables.files_of(source)
     rows, outcomes, column = _read_files(what, source, files, form, needs_outcomes=known is None)
     has_outcome = outcomes[column].is_valid().to_numpy()
     if known is None:
@@ -106,13 +111,13 @@ def _read_files(
     what: str, source: Location, files: list[Location], form: LabelFormat, needs_outcomes: bool
 ) -> tuple[LabelRows, pa.Table, str]:
     parts, cells, zones, columns = [], [], {}, dict[str, Location]()
-    spelt: dict[bytes, bytes] | None = None
+    text_metadata: dict[bytes, bytes] | None = None
     candidates = [form.column] if form.column else _VALUE_COLUMNS
     for number, file in enumerate(files):
         table = tables.read_table(file, [form.subject, form.time], candidates, form.fix)
         if not len(table):
             continue
-        times = Times(file, form.time, form.spelling, [table].copy)
+        times = Times(file, form.time, form.spelling, scan=[table].copy)
         time = times.read(table)
         fix = "Fill it in; in an ACES task, give one window an `index_timestamp`."
         tables.refuse_rows(file, table, time == tables.STATIC, f"`{form.time}` is empty. {fix}")
@@ -126,7 +131,7 @@ def _read_files(
             raise InputError(_no_single_column(file, list(filled), candidates, form))
         columns |= dict.fromkeys(filled, file)
         if any(tables.is_text(table[name]) for name in filled):
-            spelt = table.schema.metadata or {}
+            text_metadata = table.schema.metadata or {}
         cells.append(next(iter(filled.values()), pa.nulls(len(table), pa.string())))
     if not parts:
         raise InputError(f"{what}: {source} holds no label rows in Parquet or CSV files. Check the task's definition.")
@@ -140,7 +145,7 @@ def _read_files(
     zone = min(zones, key=lambda zone: zone == "UTC")
     column = next(iter(columns), candidates[0])
     # Numbers that were stored as such have just been spelt with a decimal point.
-    metadata = {b"decimal": b"."} if spelt is None else spelt
+    metadata = {b"decimal": b"."} if text_metadata is None else text_metadata
     outcomes = pa.table({column: pa.concat_arrays(cells), tables.ROW: origin[:, 1]}, metadata=metadata)
     return LabelRows(subject, time, zone, files, origin), outcomes, column
 
@@ -162,28 +167,46 @@ def _interpret(
     rows: LabelRows, table: pa.Table, column: str, form: LabelFormat, known: LabelKind | None
 ) -> tuple[np.ndarray, LabelKind]:
     cells = table[column].combine_chunks()
-    lowered = pc.utf8_lower(cells)
-    is_true, is_false = (pc.is_in(lowered, pa.array(words)).to_numpy(False) for words in (_TRUE, _FALSE))
-    given = cells.is_valid().to_numpy(False)
-    name = known.name if known else form.kind or _KIND_OF_COLUMN.get(column)
-    if name == "binary" or (name is None and (is_true | is_false).all()):
-        rows.refuse(given & ~is_true & ~is_false, f"`{column}` is neither true nor false, 1 nor 0. Correct it.")
-        return is_true, Binary()
-    if name != "multiclass":
-        spelling = replace(form.spelling, decimal=".") if b"decimal" in (table.schema.metadata or {}) else form.spelling
-        numbers, is_text = Numbers(rows.files[0], column, spelling, [table].copy).read(table)
-        are_few_integers = (numbers == numbers.round()).all() and len(np.unique(numbers)) <= _MOST_INTEGER_CLASSES
-        if name == "regression" or not (is_text.all() or are_few_integers):
-            fix = "Correct it." if name else "Correct it, or set the task's `kind` to multiclass."
-            rows.refuse(given & ~np.isfinite(numbers), f"`{column}` is not a number. {fix}")
+    is_given = cells.is_valid().to_numpy(False)
+    stated = known.name if known else form.kind or _KIND_OF_COLUMN.get(column)
+    name = stated or _guess_kind(rows, table, column, form)
+    match name:
+        case "binary":
+            is_bad = is_given & ~_is_one_of(cells, _TRUE + _FALSE)
+            rows.refuse(is_bad, f"`{column}` is neither true nor false, 1 nor 0. Correct it.")
+            return _is_one_of(cells, _TRUE), Binary()
+        case "regression":
+            numbers, _ = _numbers(rows, table, column, form)
+            fix = "Correct it." if stated else "Correct it, or set the task's `kind` to multiclass."
+            rows.refuse(is_given & ~np.isfinite(numbers), f"`{column}` is not a number. {fix}")
             return np.nan_to_num(numbers), known or Regression()
-    return _classes(rows, pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1"), column, known)
+        case "multiclass":
+            return _classes(rows, pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1"), column, known)
+        case _:
+            assert_never(name)
+
+
+def _guess_kind(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> KindName:
+    if _is_one_of(table[column].combine_chunks(), _TRUE + _FALSE).all():
+        return "binary"
+    numbers, is_text = _numbers(rows, table, column, form)
+    are_few_integers = (numbers == numbers.round()).all() and len(np.unique(numbers)) <= _MOST_INTEGER_CLASSES
+    return "multiclass" if is_text.all() or are_few_integers else "regression"
+
+
+def _is_one_of(cells: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(words)).to_numpy(False)
+
+
+def _numbers(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> tuple[np.ndarray, np.ndarray]:
+    spelling = replace(form.spelling, decimal=".") if b"decimal" in (table.schema.metadata or {}) else form.spelling
+    return Numbers(rows.files[0], column, spelling, scan=[table].copy).read(table)
 
 
 def _classes(rows: LabelRows, cells: pa.Array, column: str, known: LabelKind | None) -> tuple[np.ndarray, LabelKind]:
-    names = sorted(
-        cells.unique().drop_null().to_pylist(), key=lambda name: (not name.isdigit(), len(name) * name.isdigit(), name)
-    )
+    # Whole numbers come first, by size.
+    names = cells.unique().drop_null().to_pylist()
+    names.sort(key=lambda name: (0, len(name), name) if name.isdigit() else (1, 0, name))
     if len(names) > MAX_CLASSES:
         raise InputError(
             f"{rows.files[0]}: `{column}` has {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cachedsum.base.errors import CachedsumError, InputError, unseen
 from cachedsum.base.storage import Location
-from cachedsum.data import tables
+from cachedsum.data import tables, windows
 from cachedsum.data.subjects import MAP_FILE, SubjectMap
 
 _CLOCK_RESOLUTION_SECONDS = 1.1
@@ -80,7 +80,8 @@ class Dataset:
 
     def metadata_file(self, *names: str) -> Location | None:
         """The first of these files that `metadata/` holds."""
-        return next((file for name in names if (file := self.root / "metadata" / name).is_file()), None)
+        files = [self.root / "metadata" / name for name in names]
+        return next((file for file in files if file.is_file()), None)
 
 
 @dataclass(frozen=True)
@@ -105,34 +106,21 @@ class Timeline:
 def read_timeline(file: Location, with_text: bool = False) -> Timeline:
     optional = ["numeric_value", "text_value"] if with_text else ["numeric_value"]
     table = tables.read_parquet(file, ["subject_id", "time", "code"], optional)
-    subject, times = tables.subject_ids(file, table), tables.microseconds(file, table, "time")
-    codes, code = _read_codes(file, table)
-    if "numeric_value" in table.column_names:
-        value = tables.cast_column(file, table, "numeric_value", pa.float32(), safe=False).to_numpy()
-    else:
-        value = np.full(len(table), np.nan, np.float32)
-    texts, text = pa.array([], pa.string()), np.full(len(table), -1, np.int32) if with_text else None
+    subject, times = tables.integers(file, table, "subject_id"), tables.microseconds(file, table, "time")
+    tables.refuse_nulls(file, table, "code")
+    distinct_codes, code = tables.distinct_texts(file, table, "code")
+    codes, value = distinct_codes.to_pylist(), tables.numeric_values(file, table)
+    texts = pa.array([], pa.string())
+    text = np.full(len(table), -1, np.int32) if with_text else None
     if "text_value" in table.column_names:
         texts, text = tables.distinct_texts(file, table, "text_value")
 
-    starts = _run_starts(subject)
+    starts = windows.run_starts(subject)
     goes_back = np.flatnonzero(times[1:] < times[:-1]) + 1
     if len(np.unique(subject[starts])) < len(starts) or not np.isin(goes_back, starts).all():
         order = np.lexsort((times, subject))
         subject, times, code, value = subject[order], times[order], code[order], value[order]
         text = None if text is None else text[order]
-        starts = _run_starts(subject)
+        starts = windows.run_starts(subject)
     bounds = np.append(starts, len(subject))
     return Timeline(subject[starts], bounds, codes, code, times, value, texts, text, tables.time_zone(table, "time"))
-
-
-def _run_starts(values: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.concatenate([np.ones(min(len(values), 1), bool), values[1:] != values[:-1]]))
-
-
-def _read_codes(file: Location, table: pa.Table) -> tuple[list[str], np.ndarray]:
-    if not len(table):
-        return [], np.empty(0, np.int32)
-    tables.refuse_nulls(file, table, "code")
-    codes, code = tables.distinct_texts(file, table, "code")
-    return codes.to_pylist(), code

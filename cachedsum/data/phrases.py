@@ -26,16 +26,17 @@ _PHRASES = [
 _ABBREVIATIONS = {"BMI", "DRG", "ED", "ER", "EW", "HCPCS", "ICD", "ICU", "KG", "APR", "HCFA", "LOINC", "CPT", "SNOMED"}
 
 
-def _match(code: str) -> tuple[dict[str, str], str] | None:
+def _match(code: str) -> tuple[dict[str, str], str]:
+    """The code's named parts and its phrase. Both are empty if no pattern matches."""
     for pattern, phrase in _PHRASES:
         if match := pattern.fullmatch(code):
             return {key: part for key, part in match.groupdict().items() if part and part != "UNK"}, phrase
-    return None
+    return {}, ""
 
 
 def dictionary_key(code: str) -> tuple[str, ...] | None:
     """What a MIMIC code is looked up by: ("item", id), or (DIAGNOSIS or PROCEDURE, ICD version, ICD code)."""
-    parts = match[0] if (match := _match(code)) else {}
+    parts, _ = _match(code)
     if "icd" in parts:
         return parts["kind"], parts["version"], parts["icd"]
     return ("item", parts["item"]) if "item" in parts else None
@@ -43,10 +44,9 @@ def dictionary_key(code: str) -> tuple[str, ...] | None:
 
 def phrase_for(code: str, name: str | None = None) -> str:
     """Never empty."""
-    match = _match(code)
-    if match is None or (name and "{name}" not in match[1]):
-        return name or own_words(code) or "Unnamed event"
-    parts, phrase = match
+    parts, phrase = _match(code)
+    if not phrase or (name and "{name}" not in phrase):
+        return name or code_in_words(code) or "Unnamed event"
     unnamed = parts.get("drug") or parts.get("kind", "").capitalize() or f"Item {parts.get('item', '')}"
     text = phrase.format_map(parts | {"name": name or unnamed, "event": parts.get("event", "").lower()})
     extra = parts.get("extra", "").strip()
@@ -55,11 +55,11 @@ def phrase_for(code: str, name: str | None = None) -> str:
     return " ".join(text.split())
 
 
-def own_words(code: str) -> str:
+def code_in_words(code: str) -> str:
     """`HOSPITAL_ADMISSION//URGENT//UNK` becomes "Hospital admission: urgent"."""
-    parts = [words for part in code.split("//") if part != "UNK" and (words := _words(part))]
-    text = ", ".join(parts[1:])
-    text = f"{parts[0]}: {text}" if text else "".join(parts)
+    words = [_words(part) for part in code.split("//") if part != "UNK"]
+    parts = [part for part in words if part]
+    text = f"{parts[0]}: {', '.join(parts[1:])}" if len(parts) > 1 else "".join(parts)
     return text[:1].upper() + text[1:] if code[:1].isupper() else text
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cachedsum.base.durations import MINUTE
+
 _DROPPED_BITS = 13  # leaves a float32's sign, exponent and 10 bits of mantissa
 _BUCKET_BITS = 32 - _DROPPED_BITS
 _LARGEST_VALUE = 1e30
 _LIMIT = 5.0
 _NORMAL_IQR = 1.349
-_MICROSECONDS_PER_MINUTE = 60e6
 
 _Estimate = Callable[[np.ndarray, np.ndarray], tuple[float, float]]
 
@@ -93,4 +94,4 @@ def scale_values(value: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> n
 
 def scale_gaps(microseconds: np.ndarray) -> np.ndarray:
     """No gap is 0, an hour is about 1, and 50 years are about 4."""
-    return (np.log1p(microseconds / _MICROSECONDS_PER_MINUTE) / 4).astype(np.float32)
+    return (np.log1p(microseconds / MINUTE) / 4).astype(np.float32)

@@ -69,6 +69,11 @@ def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(texts, pattern).to_numpy(False)
 
 
+def _per_row(per_text: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """False for an empty cell, whose index is -1."""
+    return np.append(per_text, False)[index]
+
+
 @dataclass
 class _Column:
     file: Location
@@ -101,7 +106,7 @@ class Numbers(_Column):
         numbers = np.full(len(texts) + 1, np.nan)
         numbers[:-1][readable[mark]] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
         is_text = ~readable[mark] & (~is_missing(texts) | _matches(texts, "^-$"))  # beside +, a dash is a result
-        return numbers[index], np.append(is_text, False)[index]
+        return numbers[index], _per_row(is_text, index)
 
     def _readings(self, table: pa.Table) -> tuple[pa.Array, np.ndarray, dict[str, np.ndarray]]:
         texts, index = tables.distinct_texts(self.file, table, self.name)
@@ -118,16 +123,17 @@ class Numbers(_Column):
             delimiter = (table.schema.metadata or {}).get(b"delimiter", b",")
             unclear = marked & _matches(texts, "," if delimiter == b"," else "[.,]")
             problem = "is spelt like 1,234 or 1.234, and no other cell shows whether that marks thousands or decimals"
-            self._refuse(table, np.append(unclear, False)[index], problem, *ask)
+            self._refuse(table, _per_row(unclear, index), problem, *ask)
             self._mark = "."
         other = marked & ~readable[self._mark]
-        self._refuse(table, np.append(other, False)[index], "has a decimal mark that other rows do not use", *ask)
+        self._refuse(table, _per_row(other, index), "has a decimal mark that other rows do not use", *ask)
         return self._mark
 
     def _find_mark(self) -> DecimalMark | None:
         for part in self.scan():
             _, index, readable = self._readings(part)
-            point, comma = (np.append(readable[a] & ~readable[b], False)[index].sum() for a, b in (".,", ",."))
+            point = _per_row(readable["."] & ~readable[","], index).sum()
+            comma = _per_row(readable[","] & ~readable["."], index).sum()
             if point or comma:
                 return "." if point >= comma else ","
         return None
@@ -159,7 +165,8 @@ class Times(_Column):
             return self._read_offsets(table, self.spelling.time_unit)
         if pa.types.is_temporal(column.type):
             self.zones.add(tables.time_zone(table, self.name))
-            self.dates_alone += pa.types.is_date(column.type) * (len(column) - column.null_count)
+            if pa.types.is_date(column.type):
+                self.dates_alone += len(column) - column.null_count
             return tables.microseconds(self.file, table, self.name)
         texts, index = tables.distinct_texts(self.file, table, self.name)
         try:
@@ -170,7 +177,7 @@ class Times(_Column):
         self.zones.update(zones)
         if None in self.zones and len(self.zones) > 1:
             raise InputError(f"{self.file}: only some of `{self.name}` have a time zone. Give one to all or to none.")
-        self.dates_alone += np.append((times != STATIC) & ~_matches(texts, r":|\s\d+\.\d\d"), False)[index].sum()
+        self.dates_alone += _per_row((times != STATIC) & ~_matches(texts, r":|\s\d+\.\d\d"), index).sum()
         return np.append(times, STATIC)[index]
 
     def _read_offsets(self, table: pa.Table, unit: TimeUnit) -> np.ndarray:
@@ -184,7 +191,8 @@ class Times(_Column):
     def _read_slowly(self, table: pa.Table, texts: pa.Array, index: np.ndarray) -> tuple[np.ndarray, list[str | None]]:
         times, zones = np.full(len(texts), STATIC), []
         for at in np.flatnonzero(~is_missing(texts)).tolist():
-            parts = _parts(text := texts[at].as_py())
+            text = texts[at].as_py()
+            parts = _parts(text)
             if "first" in parts:
                 first, then = parts["first"], parts["then"]
                 if int(first) != int(then):
@@ -198,7 +206,8 @@ class Times(_Column):
                 times[at] = _microseconds(parts)
             except (KeyError, ValueError):
                 self._refuse_time(table, index == at, text, "first" in parts)
-            zones.append(parts.get("zone") and ("UTC" if not parts["zone"].strip("zutcgm+-:0") else parts["zone"]))
+            zone = parts.get("zone")
+            zones.append("UTC" if zone and re.fullmatch(r"z|utc|gmt|[+-][0:]+", zone) else zone)
         return times, zones
 
     def _refuse_time(self, table: pa.Table, rows: np.ndarray, text: str, depends_on_order: bool) -> None:
@@ -213,7 +222,8 @@ class Times(_Column):
     def _find_order(self) -> DateOrder | Literal["either"]:
         for part in self.scan():
             for text in tables.distinct_texts(self.file, part, self.name)[0].to_pylist():
-                if "first" in (parts := _parts(text)) and max(int(parts["first"]), int(parts["then"])) > 12:
+                parts = _parts(text)
+                if "first" in parts and max(int(parts["first"]), int(parts["then"])) > 12:
                     return "dmy" if int(parts["first"]) > 12 else "mdy"
         return "either"
 
@@ -232,7 +242,7 @@ def _microseconds(parts: dict[str, str]) -> int:
     if "half" in parts:
         if not 1 <= hour <= 12:
             raise ValueError
-        hour = hour % 12 + 12 * (parts["half"] == "p")
+        hour = hour % 12 + (12 if parts["half"] == "p" else 0)
     fraction = int(parts.get("fraction", "").ljust(6, "0")[:6])
     local = datetime(number("year"), month, number("day"), hour, number("minute"), number("second"), fraction)
     east = timedelta(hours=number("east"), minutes=number("east_minutes")) * (-1 if parts.get("sign") == "-" else 1)

@@ -32,7 +32,7 @@ def _role(name: str) -> int:
 class Splits:
     origin: str
     """Where the splits come from, in words."""
-    carved: tuple[int, ...] = ()
+    drawn: tuple[int, ...] = ()
     """The splits that the data lacks, which are taken out of `train` by a hash of the subject id."""
     unused_names: tuple[str, ...] = ()
     by_folder: bool = False
@@ -41,13 +41,13 @@ class Splits:
 
     @property
     def key(self) -> str:
-        return digest(self.origin == _NOT_SPLIT, self.carved, self.by_folder, self.subjects, self.roles)
+        return digest(self.origin == _NOT_SPLIT, self.drawn, self.by_folder, self.subjects, self.roles)
 
     def describe(self) -> str:
         text = self.origin
-        if self.carved:
-            share = f"1/{8 + len(self.carved)}"
-            text += f"; {' and '.join(SPLITS[role] for role in self.carved)} drawn by a hash of the id ({share} each)"
+        if self.drawn:
+            share = f"1/{8 + len(self.drawn)}"
+            text += f"; {' and '.join(SPLITS[role] for role in self.drawn)} drawn by a hash of the id ({share} each)"
         return text + (f"; left out: {', '.join(self.unused_names)}" if self.unused_names else "")
 
     def assign(self, subjects: np.ndarray, shard: Shard) -> np.ndarray:
@@ -58,9 +58,9 @@ class Splits:
             roles = np.where(self.subjects[at] == subjects, self.roles[at], UNLISTED).astype(np.int8)
         else:
             roles = np.full(len(subjects), _role(shard.folder) if self.by_folder else TRAIN, np.int8)
-        if self.carved:
-            lot = hash_texts(map(str, subjects.tolist())) % np.uint64(8 + len(self.carved))
-            for number, role in enumerate(self.carved):
+        if self.drawn:
+            lot = hash_texts(map(str, subjects.tolist())) % np.uint64(8 + len(self.drawn))
+            for number, role in enumerate(self.drawn):
                 roles[(roles == TRAIN) & (lot == number)] = role
         return roles
 
@@ -78,8 +78,8 @@ def find_splits(dataset: Dataset, override: Location | None) -> Splits:
         return _read_splits(file, dataset)
     folders = {shard.folder or "." for shard in dataset.shards}
     if any(_role(folder) != UNUSED for folder in folders):
-        carved, unused = _check_names(dataset.root / "data", folders)
-        return Splits("folder names", carved, unused, by_folder=True)
+        drawn, unused = _check_names(dataset.root / "data", folders)
+        return Splits("folder names", drawn, unused, by_folder=True)
     return Splits("no splits given", (TUNING, HELD_OUT))
 
 
@@ -89,7 +89,7 @@ def _read_splits(file: Location, dataset: Dataset) -> Splits:
     subjects = dataset.subject_map().read(file, table)
     column = tables.cast_column(file, table, "split", pa.string()).combine_chunks().dictionary_encode()
     names = column.dictionary.to_pylist()
-    carved, unused = _check_names(file, names)
+    drawn, unused = _check_names(file, names)
     roles = np.array([_role(name) for name in names], np.int8)[column.indices.to_numpy()]
     distinct, first, inverse = np.unique(subjects, return_index=True, return_inverse=True)
     conflicts = np.flatnonzero(roles != roles[first][inverse])
@@ -97,7 +97,7 @@ def _read_splits(file: Location, dataset: Dataset) -> Splits:
         rows = first[inverse[conflicts[0]]], conflicts[0]
         places = " and ".join(f"row {tables.row_number(table, row):,} ({column[row]})" for row in rows)
         raise InputError(f"{file}: {places} put one subject in two splits. Keep one row for each subject.")
-    return Splits(file.name, carved, unused, subjects=distinct, roles=roles[first])
+    return Splits(file.name, drawn, unused, subjects=distinct, roles=roles[first])
 
 
 def _check_names(source: Location, names: Iterable[str]) -> tuple[tuple[int, ...], tuple[str, ...]]:

@@ -41,11 +41,12 @@ def without_leading_zeros(texts: pa.Array) -> pa.Array:
 def _are_integers(texts: pa.Array, pattern: str) -> np.ndarray:
     fits = pc.match_substring_regex(texts, pattern).to_numpy(False, writable=True)
     for at in np.flatnonzero(fits & (pc.utf8_length(texts).to_numpy() > 18)):
-        fits[at] = len(text := texts[at].as_py()) <= 20 and abs(int(text)) < 2**63
+        text = texts[at].as_py()
+        fits[at] = len(text) <= 20 and abs(int(text)) < 2**63
     return fits
 
 
-def _unknown_id(column: str) -> str:
+def unknown_id(column: str) -> str:
     return f"`{column}` is none of the event table's ids. Spell it as there, or remove the row."
 
 
@@ -55,7 +56,7 @@ class SubjectMap:
 
     numbers: Mapping[str, int]
     root: Location | None = None
-    """The data set, inside which integer ids are MEDS's own."""
+    """The data set, inside which integer ids are the numbers that MEDS stores."""
 
     @classmethod
     def of(cls, ids: Iterable[str]) -> "SubjectMap":
@@ -78,9 +79,8 @@ class SubjectMap:
         if file is None:
             return cls({})
         table = tables.read_parquet(file, ["source_id", "subject_id"])
-        return cls(
-            dict(zip(table["source_id"].to_pylist(), table["subject_id"].to_pylist(), strict=True)), file.parent.parent
-        )
+        numbers = dict(zip(table["source_id"].to_pylist(), table["subject_id"].to_pylist(), strict=True))
+        return cls(numbers, root=file.parent.parent)
 
     def write(self, file: Location) -> None:
         file.write_table(pa.table({"source_id": list(self.numbers), "subject_id": list(self.numbers.values())}))
@@ -101,13 +101,12 @@ class SubjectMap:
                     f"{file}: `{name}` holds integers, which could be the imported table's ids or the numbers they "
                     f"were given. Store the former as text, or keep a table of the latter inside {self.root}."
                 )
-        tables.refuse_rows(file, table, ~np.isin(integers, list(self.numbers.values())), _unknown_id(name))
+        tables.refuse_rows(file, table, ~np.isin(integers, list(self.numbers.values())), unknown_id(name))
 
     def read(self, file: Location, table: pa.Table, name: str = "subject_id", as_source: bool = False) -> np.ndarray:
         """A column as MEDS's ids. Text is taken for the source's ids, and integers too if `as_source`."""
         if pa.types.is_integer(table[name].type) and not (as_source and self.numbers):
-            tables.refuse_nulls(file, table, name)
-            integers = tables.cast_column(file, table, name, pa.int64()).to_numpy()
+            integers = tables.integers(file, table, name)
             if self.numbers:
                 self._check_numbers(file, table, name, integers)
             return integers
@@ -115,7 +114,7 @@ class SubjectMap:
         if self.numbers:
             numbers = np.array([self.numbers.get(text, 0) for text in texts.to_pylist()], np.int64)
             is_unknown = np.array([text not in self.numbers for text in texts.to_pylist()], bool)
-            tables.refuse_rows(file, table, is_unknown[index], _unknown_id(name))
+            tables.refuse_rows(file, table, is_unknown[index], unknown_id(name))
             return numbers[index]
         is_integer = _are_integers(texts, r"^-?\d+$")
         problem = f"`{name}` is not a whole number, as the events' ids are. Correct it, or remove the row."

@@ -9,6 +9,7 @@ time, so a cutoff that leaked would show as a perfect score.
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.durations import MINUTE
 from cachedsum.base.storage import Location
 from cachedsum.data import writer
 from cachedsum.data.splits import SPLITS
@@ -41,7 +42,6 @@ _DESCRIPTIONS = {code: text for code, (text, _, _) in _ROUTINE.items()} | _MILD 
 _NUMBER = {code: number for number, code in enumerate(_DESCRIPTIONS)}
 _FINDINGS = 3
 _SHARD_SUBJECTS = 2_000
-_MINUTE = 60_000_000
 _START = np.datetime64("2100-01-01", "us").astype(np.int64)
 
 
@@ -78,18 +78,18 @@ def _write_shard(file: Location, ids: np.ndarray, random: np.random.Generator) -
     distances = np.arange(SIGNAL_DISTANCE[0], SIGNAL_DISTANCE[1] + 1)
     distance = random.permuted(np.tile(distances, (count, 1)), axis=1)[:, :_FINDINGS]
     grave = random.random((count, _FINDINGS)) < random.beta(0.8, 1.6, (count, 1))
-    finding = len(_ROUTINE) + grave * len(_MILD) + random.integers(2, size=grave.shape)
+    finding = len(_ROUTINE) + np.where(grave, len(_MILD), 0) + random.integers(2, size=grave.shape)
     code[outcome_at[:, None] - distance] = finding
     code[last_seen] = _NUMBER["VITAL//heart_rate"]
     log_odds = 1.5 * grave.sum(axis=1) + 0.6 * deviation[last_seen] - 2.6
     outcome = random.random(count) < 1 / (1 + np.exp(-log_odds))
     code[first] = _NUMBER["GENDER//F"] + random.integers(2, size=count)
-    code[outcome_at] = _NUMBER["HOSPITAL_DISCHARGE"] + outcome
+    code[outcome_at] = np.where(outcome, _NUMBER["MEDS_DEATH"], _NUMBER["HOSPITAL_DISCHARGE"])
 
     typical = np.full((len(_DESCRIPTIONS), 2), np.nan)
     typical[: len(_ROUTINE)] = [(mean, spread) for _, mean, spread in _ROUTINE.values()]
     value = (typical[code, 0] + typical[code, 1] * deviation).round(1)
-    elapsed = np.cumsum(random.integers(1, 40, stop[-1])) * _MINUTE
+    elapsed = np.cumsum(random.integers(1, 40, stop[-1])) * MINUTE
     time = _START + elapsed - np.repeat(elapsed[first], sizes)
     time[first] = STATIC
     codes = pa.DictionaryArray.from_arrays(code.astype(np.int32), list(_DESCRIPTIONS))

@@ -72,8 +72,9 @@ def read_parquet(file: Location, required: Sequence[str], optional: Sequence[str
         return _with_noted_zone(table, metadata)
 
 
-def _is_parquet(file: Location) -> bool:
-    return file.name.lower().endswith((".parquet", ".pq"))
+def files_of(source: Location) -> list[Location]:
+    """The file itself, or the tables in a folder."""
+    return [source] if source.is_file() else list(source.files(ENDINGS))
 
 
 def read_table(file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME) -> pa.Table:
@@ -85,7 +86,7 @@ def stream_table(
     file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME
 ) -> Iterator[pa.Table]:
     """`read_table` in parts, of which there is at least one."""
-    if not _is_parquet(file):
+    if not file.name.lower().endswith((".parquet", ".pq")):
         yield from delimited.stream(file, required, optional, fix)
         return
     with _parquet(file) as source:
@@ -95,7 +96,8 @@ def stream_table(
             return
         wanted = _stored_names(file, reader.schema_arrow.names, required, optional, fix)
         for batch in reader.iter_batches(_BATCH_ROWS, columns=list(set(wanted.values()))):
-            numbers = np.arange(count + 1, (count := count + len(batch)) + 1)
+            numbers = count + 1 + np.arange(len(batch))
+            count += len(batch)
             part = pa.table({name: batch[stored] for name, stored in wanted.items()} | {ROW: numbers})
             yield _with_noted_zone(part, reader.metadata)
 
@@ -132,14 +134,22 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
-def refuse_nulls(file: Location, table: pa.Table, name: str, fix: str = "Fill it in or remove the row.") -> None:
+def refuse_nulls(file: Location, table: pa.Table, name: str) -> None:
     if table[name].null_count:
-        refuse_rows(file, table, pc.is_null(table[name]).to_numpy(), f"`{name}` is empty. {fix}")
+        is_null = pc.is_null(table[name]).to_numpy()
+        refuse_rows(file, table, is_null, f"`{name}` is empty. Fill it in or remove the row.")
 
 
-def subject_ids(file: Location, table: pa.Table) -> np.ndarray:
-    refuse_nulls(file, table, "subject_id")
-    return cast_column(file, table, "subject_id", pa.int64()).to_numpy()
+def integers(file: Location, table: pa.Table, name: str) -> np.ndarray:
+    refuse_nulls(file, table, name)
+    return cast_column(file, table, name, pa.int64()).to_numpy()
+
+
+def numeric_values(file: Location, table: pa.Table) -> np.ndarray:
+    """float32, with NaN where there is none. The column may be absent."""
+    if "numeric_value" not in table.column_names:
+        return np.full(len(table), np.nan, np.float32)
+    return cast_column(file, table, "numeric_value", pa.float32(), safe=False).to_numpy()
 
 
 def microseconds(file: Location, table: pa.Table, name: str) -> np.ndarray:

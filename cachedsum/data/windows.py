@@ -43,11 +43,12 @@ class Window(NamedTuple):
 def history_ends(time: np.ndarray, start: np.ndarray, stop: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
     """For each sorted stretch time[start:stop], the position after its last time <= cutoff."""
     low, high = start.copy(), stop.copy()
-    while len(open_ := np.flatnonzero(low < high)):
-        middle = (low[open_] + high[open_]) // 2
-        known = time[middle] <= cutoff[open_]
-        low[open_[known]] = middle[known] + 1
-        high[open_[~known]] = middle[~known]
+    while (low < high).any():
+        searching = np.flatnonzero(low < high)
+        middle = (low[searching] + high[searching]) // 2
+        known = time[middle] <= cutoff[searching]
+        low[searching[known]] = middle[known] + 1
+        high[searching[~known]] = middle[~known]
     return low
 
 
@@ -55,6 +56,19 @@ def positions(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The ranges [start, stop), one after another."""
     sizes = stop - start
     return np.repeat(start - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+
+
+def two_ranges(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row has two ranges (start, stop). Gives their positions, row after row, and the row of each position."""
+    start, stop = np.stack([first, second], axis=-1)  # each [rows, 2]
+    return positions(start.ravel(), stop.ravel()), np.repeat(np.arange(len(start)), (stop - start).sum(axis=1))
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins."""
+    is_start = np.ones(len(values), bool)
+    is_start[1:] = values[1:] != values[:-1]
+    return np.flatnonzero(is_start)
 
 
 def covered(start: np.ndarray, stop: np.ndarray, total: int) -> np.ndarray:

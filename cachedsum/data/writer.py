@@ -1,6 +1,7 @@
 """Writing a MEDS root, for the importers and the synthetic cohort."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,18 @@ from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.tables import STATIC
 
 MEDS_VERSION = "0.4.1"
+
+
+@contextmanager
+def all_or_nothing(root: Location) -> Iterator[None]:
+    """For writing into an empty root. Half a data set would look like a whole one."""
+    root.keep_from_uploads()
+    try:
+        yield
+    except BaseException:
+        for file in root.files():
+            file.delete()
+        raise
 
 
 def timestamps(microseconds: np.ndarray, zone: str | None = None) -> pa.Array:
@@ -31,7 +44,8 @@ def write_events(
         "code": code,
         "numeric_value": pa.array(value.astype(np.float32), from_pandas=True),
     }
-    columns |= {} if text is None else {"text_value": text}
+    if text is not None:
+        columns["text_value"] = text
     # Without Arrow's own schema, dictionary-encoded codes read back as the plain strings that MEDS asks for.
     file.write_table(pa.table(columns), notes, store_schema=False, compression="zstd")
 

@@ -1,5 +1,6 @@
 """Passages in, vectors out: the mean of a language model's last hidden states."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ class Encoder:
 
     def _library_sums(self, sequences: list[list[int]]) -> Tensor:
         longest, device = len(sequences[0]), self.model.device
-        rows = sequences * -(-MIN_ROWS // (longest * len(sequences)))
+        rows = sequences * math.ceil(MIN_ROWS / (longest * len(sequences)))
         padding = getattr(self.model.config, "pad_token_id", None) or 0
         tokens = torch.tensor([row + [padding] * (longest - len(row)) for row in rows], device=device)
         real = torch.arange(longest, device=device) < torch.tensor([[len(row)] for row in rows], device=device)

@@ -14,7 +14,7 @@ ENCODING_VERSION = 1
 """Raise it with any change to how text becomes a vector, so that older vectors are not reused."""
 
 _SUPPORT_FILES = ["*.json", "*.txt", "*.model"]
-_WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
+_SAFETENSORS, _PYTORCH_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def resolve_revision(name: str, revision: str | None) -> str:
     try:
         AutoConfig.from_pretrained(folder, trust_remote_code=False)
         load_tokenizer(folder)
-        for file in folder.glob(_WEIGHT_FILES[0]):
+        for file in folder.glob(_SAFETENSORS):
             with safe_open(file, "numpy"):
                 pass
     except Exception as error:
@@ -78,7 +78,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def _weights(folder: Path) -> list[Path]:
-    return next((files for pattern in _WEIGHT_FILES if (files := sorted(folder.glob(pattern)))), [])
+    return sorted(folder.glob(_SAFETENSORS)) or sorted(folder.glob(_PYTORCH_WEIGHTS))
 
 
 def _hash_folder(folder: Path) -> str:
@@ -97,7 +97,7 @@ def _download(name: str, revision: str | None) -> Path:
 
     disable_progress_bars()
     try:
-        for weights in _WEIGHT_FILES:
+        for weights in (_SAFETENSORS, _PYTORCH_WEIGHTS):
             patterns = [*_SUPPORT_FILES, weights]
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
             if _weights(folder):

@@ -68,9 +68,8 @@ class PackedModernBert:
                 gated = frozen_gated_gelu(layer.mlp_norm(rows), layer.mlp.Wi)
                 rows += frozen_linear(gated, layer.mlp.Wo.weight, layer.mlp.Wo.bias)
         states = model.final_norm(hidden).float().split(sizes)
-        return torch.cat(
-            [run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)]
-        )
+        sums = [run.view(count, length, -1).sum(1) for (length, count), run in zip(runs, states, strict=False)]
+        return torch.cat(sums)
 
     def _rotation(self, kind: str, position: Tensor) -> Tensor:
         size = self._config.hidden_size // self._heads

@@ -1,6 +1,6 @@
 """From passages to token sequences that fit a model, without dropping any text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 SEPARATOR = "; "
@@ -16,9 +16,7 @@ class Splitter:
         """For each passage (a run of phrases), its pieces: one if it fits, else several, cut between phrases."""
         whole = self._tokenize([SEPARATOR.join(phrases) for phrases in passages])
         return [
-            [tokens]
-            if len(tokens) <= self.limit
-            else [piece for run in self._runs(phrases) for piece in self._fit(run)]
+            [tokens] if len(tokens) <= self.limit else self._pieces(phrases)
             for phrases, tokens in zip(passages, whole, strict=True)
         ]
 
@@ -33,15 +31,16 @@ class Splitter:
         encoded = self._tokenizer(texts, truncation=False, return_attention_mask=False, verbose=False, **options)
         return encoded["input_ids"]
 
-    def _runs(self, phrases: Sequence[str]) -> Iterator[Sequence[str]]:
+    def _pieces(self, phrases: Sequence[str]) -> list[list[int]]:
         """Consecutive runs of phrases, each as long as fits."""
+        pieces = []
         start, used = 0, self.count(phrases[0], is_first=True)
         for index in range(1, len(phrases)):
             used += self.count(phrases[index])
             if used > self._room:
-                yield phrases[start:index]
+                pieces += self._fit(phrases[start:index])
                 start, used = index, self.count(phrases[index], is_first=True)
-        yield phrases[start:]
+        return pieces + self._fit(phrases[start:])
 
     def _fit(self, phrases: Sequence[str]) -> list[list[int]]:
         """Halves a run that is still too long: one huge phrase, or tokens that did not add up across a separator."""

@@ -1,18 +1,18 @@
 """Converting the PhysioNet/Computing in Cardiology Challenge 2012 records to MEDS."""
 
 import io
-import os
 import re
 import tarfile
 import urllib.request
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPException
 
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.durations import HOUR, MINUTE
 from cachedsum.base.errors import CachedsumError, InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import tables, writer
@@ -30,8 +30,7 @@ _ARCHIVES = (".tar.gz", ".tgz", ".zip")
 _RECORD_NAME = re.compile(r"(?:.*/)?\d+\.txt")
 # The records have no dates, so every stay begins at this made-up time.
 _ADMISSION = int(np.datetime64("2000-01-01", "us").astype(np.int64))
-_MINUTE = 60_000_000
-_PREDICTION_TIME = _ADMISSION + 48 * 60 * _MINUTE
+_PREDICTION_TIME = _ADMISSION + 48 * HOUR
 _DESCRIPTORS = ("Age", "Gender", "Height", "ICUType", "Weight")
 _CATEGORIES = {
     ("Gender", 0): "GENDER//F",
@@ -93,28 +92,16 @@ Event = tuple[int, str, float]
 
 
 @dataclass
-class ImportSummary:
-    sets: list[str]
-    stays: int = 0
-    events: int = 0
-    deaths: int = 0
+class Stays:
+    """All that has been read."""
+
+    columns_by_set: dict[str, tuple[np.ndarray, np.ndarray, pa.Array, np.ndarray]] = field(default_factory=dict)
+    """Each event's subject, time, code and value."""
+    died: dict[int, bool] = field(default_factory=dict)
     unnamed_rows: int = 0
-    """Rows without a parameter name, which are left out."""
 
 
-def import_physionet2012(
-    source: str | os.PathLike[str], destination: str | os.PathLike[str], download: bool = False, url: str | None = None
-) -> ImportSummary:
-    """Write a MEDS root from whichever of the sets a, b and c are in `source`, as archives or folders.
-
-    With `download`, the sets and outcome files that `source` lacks are first fetched into it from PhysioNet or `url`.
-    """
-    if download:
-        _download(Location.parse(source), (url or URL).rstrip("/"))
-    return _convert(Location.parse(source), Location.parse(destination))
-
-
-def _download(folder: Location, url: str) -> None:
+def download_missing(folder: Location, url: str) -> None:
     for name in _SETS:
         wanted = [f"Outcomes-{name}.txt"] + ([] if _find_set(folder, name) else [f"set-{name}.tar.gz"])
         for file in (folder / file_name for file_name in wanted):
@@ -130,52 +117,56 @@ def _download(folder: Location, url: str) -> None:
             file.write_bytes(content)
 
 
-def _convert(source: Location, destination: Location) -> ImportSummary:
+def find_sets(source: Location) -> dict[str, Location]:
     sets = {name: found for name in _SETS if (found := _find_set(source, name))}
     if not sets:
         raise InputError(f"{source} holds none of set-a, set-b and set-c, as archives or folders. Add --download.")
-    own_files = {f"data/set-{name}.parquet" for name in sets}
-    own_files |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
-    present = (
-        {destination.name} if destination.is_file() else {file.relative_to(destination) for file in destination.files()}
-    )
-    if present and not (present <= own_files and writer.written_dataset(destination) == _ABOUT["dataset_name"]):
-        raise InputError(f"{destination} holds other files. Choose a new or empty folder.")
+    return sets
 
-    summary = ImportSummary(list(sets))
-    died: dict[int, bool] = {}
-    shards = {}
+
+def check_destination(root: Location, sets: dict[str, Location]) -> None:
+    """It may hold an earlier import, if this one replaces every file of it."""
+    replaced = {f"data/set-{name}.parquet" for name in sets}
+    replaced |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
+    present = {root.name} if root.is_file() else {file.relative_to(root) for file in root.files()}
+    if present and not (present <= replaced and writer.written_dataset(root) == _ABOUT["dataset_name"]):
+        raise InputError(f"{root} holds other files. Choose a new or empty folder.")
+
+
+def read_stays(source: Location, sets: dict[str, Location]) -> Stays:
+    stays = Stays()
     for name, location in sets.items():
         outcomes_file = source / f"Outcomes-{name}.txt"
-        outcomes, stays = _read_outcomes(outcomes_file), {}
+        outcomes, events_by_stay = _read_outcomes(outcomes_file), {}
         for number, content in enumerate(_records(location), 1):
             # A record's file name is its subject id, so messages count files instead.
             place = f"{location}, record file {number:,}"
-            record_id, events = _parse_record(content, place, summary)
+            record_id, events = _parse_record(content, place, stays)
             if record_id not in outcomes:
                 raise InputError(f"{place} has no row in {outcomes_file}. Download both again.")
-            if record_id in died:
+            if record_id in stays.died:
                 raise InputError(f"{place} repeats an earlier file's RecordID. Remove the copy.")
-            died[record_id], stays[record_id] = outcomes[record_id], events
-        if not stays:
+            stays.died[record_id], events_by_stay[record_id] = outcomes[record_id], events
+        if not events_by_stay:
             raise InputError(f"{location} holds no record files. Download it again.")
-        shards[name] = _columns(stays)
+        stays.columns_by_set[name] = _columns(events_by_stay)
+    return stays
 
+
+def write_meds(root: Location, stays: Stays) -> None:
     for folder in ("data", "labels"):
-        (destination / folder).keep_from_uploads()
-    for name, columns in shards.items():
-        writer.write_events(destination / f"data/set-{name}.parquet", *columns)
-        summary.events += len(columns[0])
-    subjects = np.array(sorted(died))
-    labels = np.array([died[subject] for subject in subjects.tolist()])
-    writer.write_labels(destination, TASK, subjects, np.full(len(subjects), _PREDICTION_TIME), labels)
-    writer.write_metadata(destination, _DESCRIPTIONS, _ABOUT)
-    summary.stays, summary.deaths = len(subjects), int(labels.sum())
-    return summary
+        (root / folder).keep_from_uploads()
+    for name, columns in stays.columns_by_set.items():
+        writer.write_events(root / f"data/set-{name}.parquet", *columns)
+    subjects = np.array(sorted(stays.died))
+    labels = np.array([stays.died[subject] for subject in subjects.tolist()])
+    writer.write_labels(root, TASK, subjects, np.full(len(subjects), _PREDICTION_TIME), labels)
+    writer.write_metadata(root, _DESCRIPTIONS, _ABOUT)
 
 
 def _find_set(folder: Location, name: str) -> Location | None:
-    return next((found for ending in (*_ARCHIVES, "") if (found := folder / f"set-{name}{ending}").exists()), None)
+    candidates = [folder / f"set-{name}{ending}" for ending in (*_ARCHIVES, "")]
+    return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
 def _records(location: Location) -> Iterator[bytes]:
@@ -201,13 +192,13 @@ def _read_outcomes(file: Location) -> dict[int, bool]:
     if not file.is_file():
         raise InputError(f"{file} is missing. Put it beside its set, or add --download.")
     table = tables.read_table(file, ["recordid", "in-hospital_death"])
-    tables.refuse_nulls(file, table, "recordid")
+    record_ids = tables.integers(file, table, "recordid")
     death = table["in-hospital_death"].fill_null("").to_numpy()
     tables.refuse_rows(file, table, ~np.isin(death, ["0", "1"]), "In-hospital_death is neither 0 nor 1. Correct it.")
-    return dict(zip(tables.cast_column(file, table, "recordid", pa.int64()).to_pylist(), death == "1", strict=True))
+    return dict(zip(record_ids.tolist(), death == "1", strict=True))
 
 
-def _parse_record(content: bytes, place: str, summary: ImportSummary) -> tuple[int, list[Event]]:
+def _parse_record(content: bytes, place: str, stays: Stays) -> tuple[int, list[Event]]:
     record_id = None
     static: dict[str, Event | None] = {}
     timed: list[Event] = []
@@ -224,14 +215,14 @@ def _parse_record(content: bytes, place: str, summary: ImportSummary) -> tuple[i
         except ValueError:
             raise InputError(f"{place}, line {number}: expected HH:MM,Parameter,Value. Download it again.") from None
         if not parameter:
-            summary.unnamed_rows += 1
+            stays.unnamed_rows += 1
         elif minute == 0 and parameter in _DESCRIPTORS and parameter not in static:
             # Weight is also a time series, so only its first row is the descriptor.
             category = _CATEGORIES.get((parameter, int(value))) if value.is_integer() else None
             event = (tables.STATIC, category, np.nan) if category else (tables.STATIC, parameter, value)
             static[parameter] = None if value == -1 else event
         elif value != -1:
-            timed.append((_ADMISSION + minute * _MINUTE, parameter, value))
+            timed.append((_ADMISSION + minute * MINUTE, parameter, value))
     if record_id is None:
         raise InputError(f"{place} has no RecordID row. Download it again.")
     return record_id, [*filter(None, static.values()), *sorted(timed, key=lambda event: event[0])]

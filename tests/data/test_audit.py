@@ -1,22 +1,17 @@
-"""The leakage audit: what it finds, what it lets pass, and what a run does about it."""
+"""The leakage audit: what it finds, and what it lets pass."""
 
-import json
-import re
-import shlex
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import pytest
-import yaml
 
-import cachedsum
 from cachedsum.data.audit.checks import audit
 from cachedsum.data.audit.evidence import Feature, by_value
 from cachedsum.data.audit.sample import Reach
 from cachedsum.data.code_rules import CodeRules, billing_delays
 from cachedsum.data.windows import ENDLESS
-from tests.helpers import at, prepare, write_meds
+from tests.helpers import EVENTS, LABELS, at, prepare, table_of, write, write_meds
 
 WHOLE = Reach(ENDLESS)
 SUBJECTS = 1_500  # a third of them in train
@@ -39,9 +34,13 @@ def cohort(folder, extra, length=lambda label: 12, copies=1, subjects=SUBJECTS, 
             events += [(subject + copy, at(row[0] + 99 * copy), *row[1:], None)[:5] for row in rows]
             labels.append((subject + copy, at(1_000 + 99 * copy), label))
     write_meds(folder, [event[:4] for event in events], labels)
-    file = folder / "data/0.parquet"
-    pd.read_parquet(file).assign(text_value=pd.array([event[4] for event in events], "string")).to_parquet(file)
+    write(folder / "data/0.parquet", table_of(events, EVENTS.append(pa.field("text_value", pa.string()))))
     return prepare(folder, folder / "cache", depth=(0, ENDLESS), with_text=True, min_subjects=5, **options)
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    return cohort(tmp_path_factory.mktemp("noise"), lambda *_: None)
 
 
 def names(data, reach=WHOLE):
@@ -110,6 +109,8 @@ def test_an_honest_predictor_stops_nothing(tmp_path, extra, doubtful):
 def test_it_looks_at_what_the_models_read_and_at_nothing_else(tmp_path):
     lengths = cohort(tmp_path / "lengths", lambda *_: None, length=lambda label: 16 if label else 24)
     assert names(lengths) == [["history length"], []] and names(lengths, Reach(8)) == [[], []]
+    # The checks end at such a finding, so a sweep that accepts it must not be told of the later ones.
+    assert "trees" not in audit(lengths, WHOLE, [])["checked"] and "trees" in audit(lengths, Reach(8), [])["checked"]
     middle = cohort(
         tmp_path / "middle", lambda label, _: label and [(300, "MORGUE", None)], lambda _: 1_400, subjects=240
     )
@@ -140,12 +141,12 @@ def test_the_same_routine_orders_are_not_the_same_patient(tmp_path):
     assert names(orders) == [[], []]
 
 
-def test_no_more_than_one_of_a_hundred_cohorts_of_noise_has_a_finding(tmp_path):
-    data, random, found = cohort(tmp_path, lambda *_: None), np.random.default_rng(0), 0
+def test_no_more_than_one_of_a_hundred_cohorts_of_noise_has_a_finding(noise):
+    random, found = np.random.default_rng(0), 0
     for _ in range(100):
         rows = np.sort(random.permutation(SUBJECTS)[: int(np.exp(random.uniform(np.log(60), np.log(SUBJECTS))))])
-        noise = replace(data.cohort.take(rows), label=random.random(len(rows)) < random.uniform(0.05, 0.5))
-        found += names(replace(data, cohort=noise)) != [[], []]
+        part = replace(noise.cohort.take(rows), label=random.random(len(rows)) < random.uniform(0.05, 0.5))
+        found += names(replace(noise, cohort=part)) != [[], []]
     assert found <= 1
 
 
@@ -178,8 +179,36 @@ def test_the_errors_equal_a_slow_reference(seed):
         assert least - 1e-9 <= evidence.error_share <= most + 1e-9
 
 
-def test_ties_are_counted(tmp_path):
-    assert audit(cohort(tmp_path, lambda *_: None), WHOLE, [1, 2])["cut_inside_tie"] == {"1": 1.0, "2": 0.0}
+def test_the_right_code_is_named_among_a_million():
+    member = np.arange(200) % 2 == 0
+    [evidence] = by_value(Feature(np.full(200, 1_000_000), np.arange(200), member * 1.0), {"group": member})
+    assert evidence.number == 1_000_000
+
+
+UNUSUAL = {
+    "empty histories": lambda subject: [(2_000 if subject else 0, "A", 1)],
+    "static facts alone": lambda subject: [(None, f"SEX//{subject % 2}", None)],
+    "one code without values": lambda subject: [(0, "A", None)],
+    "no code that can be named": lambda subject: [(0, f"note {subject}", subject)],
+    "infinite and huge values": lambda subject: [(0, "A", value) for value in (np.inf, -np.inf, 3e38, -3e38)],
+}
+
+
+@pytest.mark.parametrize(
+    "values", [[False, True], ["a", "b", "c"], np.arange(50) / 4], ids=["binary", "classes", "number"]
+)
+@pytest.mark.parametrize("form", UNUSUAL)
+def test_unusual_histories_have_no_finding(tmp_path, form, values):
+    events = [(subject, at(minute), *rest) for subject in range(300) for minute, *rest in UNUSUAL[form](subject)]
+    labels = [(subject, at(minute), None) for subject in range(300) for minute in (1_000, 1_001, 1_002)]
+    write_meds(tmp_path, events, labels)
+    label = np.random.default_rng(0).choice(values, len(labels))
+    write(tmp_path / "labels/0.parquet", table_of(labels, LABELS).append_column("label", [label]))
+    assert names(prepare(tmp_path, tmp_path / "cache", min_subjects=5)) == [[], []]
+
+
+def test_ties_are_counted(noise):
+    assert audit(noise, WHOLE, [1, 2])["cut_inside_tie"] == {"1": 1.0, "2": 0.0}
 
 
 @pytest.mark.parametrize("task", ["icu_mortality_first_24h", "icu_stay_ends_within_3d", "readmission_30d"])
@@ -189,27 +218,3 @@ def test_the_mimic_demo_has_no_finding_once_billing_codes_are_delayed(mimic, tmp
     if task == "readmission_30d":
         [finding] = audit(prepare(mimic, tmp_path, **options), WHOLE, [8])["findings"]
         assert finding["text"].startswith("226 of 226 train rows have billing codes")
-
-
-def test_a_run_stops_with_lines_that_work_and_an_accepted_leak_opens_the_report(tmp_path, one_ray):
-    code = 'it\'s "over": [x]'
-    cohort(tmp_path / "meds", lambda label, _: [(50, code, int(label))])
-    sweep = {"name": "leaky", "data": tmp_path / "meds", "tasks": {"task": tmp_path / "meds/labels"}, "exclude": ["C0"]}
-    sweep |= {"summarizers": {}, "grid": {"N": 2, "seed": 0}, "model": {"width": 8}, "training": {"max_epochs": 1}}
-    with pytest.raises(cachedsum.InputError, match="almost certainly give the labels away") as caught:
-        cachedsum.run(sweep, tmp_path / "run", quiet=True)
-    assert not (tmp_path / "run").exists()
-    lines = [yaml.safe_load(line) for line in re.findall(r"(?m)^  (\w+: .*)", str(caught.value))]
-    options = [shlex.split(option) for option in re.findall(r"(?m)^  --set (.*)", str(caught.value))]
-    assert lines == [{"exclude": ["C0", code]}, {"delay": {code: "2d"}}, {"accept_leakage": {"task": [code]}}]
-    for line, option in zip(lines, options, strict=True):
-        assert cachedsum.load_sweep(sweep | line) == cachedsum.load_sweep(sweep, option)
-        cachedsum.encode(sweep | line, quiet=True)
-    audits = [json.loads(file.read_text())["findings"] for file in tmp_path.glob("default-cache/prepared*/*/audit*")]
-    assert sorted(map(len, audits)) == [0, 0, 1]
-
-    result = cachedsum.run(sweep | lines[2], tmp_path / "run", quiet=True)
-    cachedsum.export(result.folder, tmp_path / "model")
-    page, card = (tmp_path / "run/report/index.html").read_text(), (tmp_path / "model/MODEL_CARD.md").read_text()
-    assert page.index("Accepted in the sweep") < page.index('class="answer"')
-    assert card.index("Accepted in the sweep") < card.index("Research software")

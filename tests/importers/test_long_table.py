@@ -9,7 +9,7 @@ import pytest
 
 import cachedsum
 from cachedsum.data import delimited
-from cachedsum.importers import long_table
+from cachedsum.importers import piles
 from tests.helpers import cachedsum_cli, prepare, random_records, write_meds
 
 EVENTS = """subject_id,time,code,value
@@ -135,9 +135,9 @@ def test_zones_become_utc(tmp_path):
 
 def test_the_command_maps_text_ids_and_keeps_the_map_for_later_labels(tmp_path):
     ids = [f"{number:03}" for number in range(60)]
-    events = "\n".join(["MRN;Hour;Item", *(f"{own};1,5;X" for own in ids)])
+    events = "\n".join(["MRN;Hour;Item", *(f"{mrn};1,5;X" for mrn in ids)])
     (tmp_path / "events.csv.gz").write_bytes(gzip.compress(events.encode()))
-    (tmp_path / "los.csv").write_text("\n".join(["MRN,At,Days", *(f"{own},24,{own}.5" for own in ids)]))
+    (tmp_path / "los.csv").write_text("\n".join(["MRN,At,Days", *(f"{mrn},24,{mrn}.5" for mrn in ids)]))
     (tmp_path / "names.csv").write_text("code,description\nX,An event\nY,Another")
     options = "--labels los.csv --descriptions names.csv --subject mrn --time hour --code item --time-unit hours"
     process = cachedsum_cli(
@@ -148,9 +148,11 @@ def test_the_command_maps_text_ids_and_keeps_the_map_for_later_labels(tmp_path):
     assert pd.read_parquet(tmp_path / "meds/metadata/subject_id_map.parquet").source_id.tolist() == ids
 
     (tmp_path / "more.csv").write_text(
-        "\n".join(["subject_id,prediction_time,label", *(f"{own},1970-01-02,{own}.5" for own in ids[::-1])])
+        "\n".join(["subject_id,prediction_time,label", *(f"{mrn},1970-01-02,{mrn}.5" for mrn in ids[::-1])])
     )
-    first, later = (prepare(tmp_path / "meds", tmp_path / "cache", labels=own) for own in (None, tmp_path / "more.csv"))
+    first, later = (
+        prepare(tmp_path / "meds", tmp_path / "cache", labels=labels) for labels in (None, tmp_path / "more.csv")
+    )
     assert first.cohort.fingerprint == later.cohort.fingerprint and first.descriptions == ["An event"]
     with pytest.raises(cachedsum.InputError, match="is not empty"):
         imported(tmp_path)
@@ -159,7 +161,7 @@ def test_the_command_maps_text_ids_and_keeps_the_map_for_later_labels(tmp_path):
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_many_blocks_and_piles_give_the_same_task_as_meds(tmp_path, monkeypatch, ending):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2_000)
-    monkeypatch.setattr(long_table, "MAX_EVENTS_PER_PILE", 50)
+    monkeypatch.setattr(piles, "MAX_EVENTS_PER_PILE", 50)
     events, labels = random_records(0, subjects=60)
     events = [events[index] for index in np.random.default_rng(0).permutation(len(events))]
     root = write_meds(tmp_path / "original", events, labels, splits=False)
@@ -168,7 +170,7 @@ def test_many_blocks_and_piles_give_the_same_task_as_meds(tmp_path, monkeypatch,
         getattr(table, f"to_{ending}")(tmp_path / f"{name}.{ending}", index=False)
     cachedsum.import_csv(tmp_path / f"events.{ending}", tmp_path / "meds", tmp_path / f"task.{ending}")
     assert len(list(tmp_path.glob("meds/data/*"))) > 16
-    assert len({prepare(own, tmp_path / "cache").cohort.fingerprint for own in (root, tmp_path / "meds")}) == 1
+    assert len({prepare(folder, tmp_path / "cache").cohort.fingerprint for folder in (root, tmp_path / "meds")}) == 1
 
 
 def test_a_late_row_settles_the_order_of_early_dates(tmp_path, monkeypatch):

@@ -90,6 +90,7 @@ def test_bad_sources_are_refused_before_anything_is_written(source, tmp_path, fi
     assert "14000" not in str(caught.value) and not (tmp_path / "meds/data").exists()
 
 
+@pytest.mark.slow
 def test_the_real_sets(physionet, tmp_path):
     summary = cachedsum.import_physionet2012(physionet, tmp_path / "meds")
     assert (summary.sets, summary.stays, summary.deaths) == (["a", "b"], 8_000, 554 + 568)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cachedsum.data import windows
 from cachedsum.data.audit.finding import Finding
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN
+from cachedsum.data.windows import Depth
 
 _BILLING_PREFIXES = ("DIAGNOSIS//", "DRG//", "PROCEDURE//ICD//", "HCPCS//")
 _DEATH = re.compile(r"(?:^|//)(?:(?:meds_)?death|died|dead|deceased|expired|in.hospital.death)(?://|$)", re.IGNORECASE)
@@ -19,26 +19,27 @@ _CODES_SHOWN = 5
 
 def deaths(data: TaskData) -> Iterator[Finding]:
     cohort = data.cohort
-    subjects_by_pattern: dict[str, int] = {}
-    for code, subjects, can_be_named in zip(
-        cohort.codes, cohort.train_subjects.tolist(), cohort.can_be_named, strict=True
-    ):
+    subjects_by_pattern: Counter[str] = Counter()
+    for code, subjects, can_be_named in zip(cohort.codes, cohort.train_subjects, cohort.can_be_named, strict=True):
         if subjects and (match := _DEATH.search(code)):
             if not can_be_named:  # the rest of a rare code may be one patient's story
-                code = "*" * (match.start() > 0) + match[0] + "*" * (match.end() < len(code))
-            subjects_by_pattern[code] = max(subjects, subjects_by_pattern.get(code, 0))
-    for code, subjects in Counter(subjects_by_pattern).most_common(_CODES_SHOWN):
+                before = "*" if match.start() > 0 else ""
+                after = "*" if match.end() < len(code) else ""
+                code = before + match[0] + after
+            subjects_by_pattern[code] = max(subjects, subjects_by_pattern[code])
+    for code, subjects in subjects_by_pattern.most_common(_CODES_SHOWN):
         text = f"{code} is recorded at or before a prediction time, for at least {subjects:,} of the train subjects."
         yield Finding("death", code, f"{text} Remove those label rows, or `exclude` the code.")
 
 
 def billing(data: TaskData) -> Iterator[Finding]:
     cohort, rows = data.cohort, data.cohort.rows(TRAIN)
-    sizes = np.minimum(cohort.length[rows], _LAST_EVENTS)
-    at, row = windows.positions(cohort.end[rows] - sizes, cohort.end[rows]), np.repeat(rows, sizes)
+    at, index = cohort.usual_events(rows, Depth(first=0, last=_LAST_EVENTS))
+    row = rows[index]
     is_billing = np.array([code.startswith(_BILLING_PREFIXES) for code in cohort.codes])
     is_fresh = is_billing[data.events.code[at]] & (data.raw.time[at] == cohort.prediction_time[row])
-    if (affected := len(np.unique(row[is_fresh]))) > 0.01 * len(rows):
+    affected = len(np.unique(row[is_fresh]))
+    if affected > 0.01 * len(rows):
         text = (
             f"{affected:,} of {len(rows):,} train rows have billing codes among their last {_LAST_EVENTS} events that "
             "are stamped at the prediction time itself. Such codes are assigned days later: `delay` them."

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cachedsum.base.choices import MIN_SUBJECTS
+from cachedsum.base.durations import DAY, LONGEST_DAYS
 from cachedsum.data.audit import by_name, features, repeats, together
 from cachedsum.data.audit.evidence import Evidence, Feature, by_presence, by_value
 from cachedsum.data.audit.finding import Finding
@@ -23,8 +24,9 @@ from cachedsum.data.tables import STATIC
 VERSION = 2
 
 _RARE_CODES = "rare codes"
-_DOUBTFUL_SHOWN = 5
-_DAY, _LONGEST_DELAY_DAYS = 86_400_000_000, 36_525
+_LESSER_SHOWN = 5
+
+_Found = Iterator[tuple[Evidence, Finding]]
 
 
 def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
@@ -36,36 +38,37 @@ def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
     findings += [found for found in (*by_name.deaths(data), *by_name.billing(data)) if found.name not in named]
     return {
         "findings": [asdict(finding) for finding in sorted(findings, key=lambda finding: not finding.is_certain)],
-        "checked": _what_was_checked(sample),
+        "checked": _what_was_checked(sample, findings),
         "cut_inside_tie": {str(tail): _share_cut_inside_tie(data, tail) for tail in tails},
     }
 
 
 def _statistical(sample: Sample) -> list[Finding]:
+    if not sample.groups:
+        return []
     certain: list[Finding] = []
-    doubtful: dict[str, Finding] = {}
-    for check in (_contents, _families, _rare_codes, _whole_history, _timing) if sample.groups else ():
-        found: dict[str, Finding] = {}
+    lesser: dict[str, Finding] = {}
+    for check in (_contents, _families, _rare_codes, _whole_history, _timing):
+        strongest: dict[str, Finding] = {}
         for _, finding in sorted(check(sample), key=lambda pair: (not pair[1].is_certain, pair[0].error_share)):
-            found.setdefault(finding.name, finding)
-        doubtful |= {name: finding for name, finding in found.items() if name not in doubtful}
-        new = [_with_delay(finding, sample) for finding in found.values() if finding.is_certain]
+            strongest.setdefault(finding.name, finding)
+        lesser |= {name: finding for name, finding in strongest.items() if name not in lesser}
+        new = [_with_delay(finding, sample) for finding in strongest.values() if finding.is_certain]
         certain += new
         if any(finding.kind == "history" for finding in new):  # it cannot be taken out, and shows in all that follows
-            break
+            return _each_cause_once(certain, lesser)
         sample = sample.without(np.any([_codes_of(finding, sample) for finding in new], axis=0))
-    else:
-        for finding in together.together(sample):
-            if finding.is_certain:
-                certain.append(_with_delay(finding, sample))
-            elif doubtful.keys() <= {found.name for found in certain}:  # else it says the same again
-                doubtful[finding.name] = finding
-    for finding in certain:
-        doubtful.pop(finding.name, None)
-    return certain + list(doubtful.values())[:_DOUBTFUL_SHOWN]
+    for finding in together.together(sample):
+        if finding.is_certain:
+            certain.append(_with_delay(finding, sample))
+        elif lesser.keys() <= {found.name for found in certain}:  # else it says the same again
+            lesser[finding.name] = finding
+    return _each_cause_once(certain, lesser)
 
 
-_Found = Iterator[tuple[Evidence, Finding]]
+def _each_cause_once(certain: list[Finding], lesser: dict[str, Finding]) -> list[Finding]:
+    reported = {name for finding in certain for name in (finding.name, *finding.patterns)}
+    return certain + [finding for name, finding in lesser.items() if name not in reported][:_LESSER_SHOWN]
 
 
 def _contents(sample: Sample) -> _Found:
@@ -102,13 +105,13 @@ def _rare_codes(sample: Sample) -> _Found:
     rows = np.unique(sample.events.row[~sample.data.cohort.can_be_named[sample.events.code]])
     for evidence in by_presence(np.zeros(len(rows), int), rows, sample.groups, _has_classes(sample)):
         text = f"Codes that are too rare to be named occur {_shares(evidence, sample)}"
-        yield evidence, Finding("telling", _RARE_CODES, text, evidence.is_certain)
+        yield evidence, Finding("code", _RARE_CODES, text, evidence.is_certain)
 
 
 def _whole_history(sample: Sample) -> _Found:
     for name, what, feature in features.whole_history(sample):
         for evidence in by_value(feature, sample.groups):
-            yield evidence, Finding("history", name, f"{what} {_tells(evidence)}", evidence.is_certain)
+            yield evidence, Finding("history", name, f"{what} {_predicts(evidence)}", evidence.is_certain)
 
 
 def _timing(sample: Sample) -> _Found:
@@ -119,8 +122,8 @@ def _by_code(named_features: Iterable[tuple[str, Feature]], sample: Sample) -> _
     for what, feature in named_features:
         for evidence in by_value(feature, sample.groups):
             code = sample.data.cohort.codes[evidence.number]
-            text = f"{code}: its {what} {_tells(evidence)}"
-            yield evidence, Finding("telling", code, text, evidence.is_certain, (code,))
+            text = f"{code}: its {what} {_predicts(evidence)}"
+            yield evidence, Finding("code", code, text, evidence.is_certain, (code,))
 
 
 def _has_classes(sample: Sample) -> bool:
@@ -129,7 +132,7 @@ def _has_classes(sample: Sample) -> bool:
 
 
 def _of_presence(code: str, detail: str, evidence: Evidence, sample: Sample) -> Finding:
-    return Finding("telling", code, f"{code} occurs{detail} {_shares(evidence, sample)}", evidence.is_certain, (code,))
+    return Finding("code", code, f"{code} occurs{detail} {_shares(evidence, sample)}", evidence.is_certain, (code,))
 
 
 def _shares(evidence: Evidence, sample: Sample) -> str:
@@ -140,7 +143,7 @@ def _shares(evidence: Evidence, sample: Sample) -> str:
     )
 
 
-def _tells(evidence: Evidence) -> str:
+def _predicts(evidence: Evidence) -> str:
     return (
         f"alone tells whether the label is {evidence.group}. Among {evidence.members + evidence.others:,} train "
         f"subjects, it makes {evidence.error_share:.0%} of the errors that guessing would."
@@ -151,7 +154,10 @@ def _codes_of(finding: Finding, sample: Sample) -> np.ndarray:
     cohort = sample.data.cohort
     if finding.name == _RARE_CODES and not finding.patterns:
         return ~cohort.can_be_named
-    return np.any([np.zeros(len(cohort.codes), bool), *(matching(one, cohort.codes) for one in finding.patterns)], 0)
+    is_involved = np.zeros(len(cohort.codes), bool)
+    for pattern in finding.patterns:
+        is_involved |= matching(pattern, cohort.codes)
+    return is_involved
 
 
 def _with_delay(finding: Finding, sample: Sample) -> Finding:
@@ -161,22 +167,25 @@ def _with_delay(finding: Finding, sample: Sample) -> Finding:
     time = events.time[is_involved]
     if not finding.patterns or not len(time) or (time == STATIC).any():
         return finding
-    days = int((sample.data.cohort.prediction_time[sample.rows[events.row[is_involved]]] - time).max() // _DAY) + 1
+    prediction_time = sample.data.cohort.prediction_time[sample.rows[events.row[is_involved]]]
+    days = int((prediction_time - time).max() // DAY) + 1
     # Rounded up to a power of two, so that it is no one patient's figure and covers the other splits too.
-    return replace(finding, delay=f"{min(1 << (2 * days - 1).bit_length(), _LONGEST_DELAY_DAYS)}d")
+    return replace(finding, delay=f"{min(1 << (2 * days - 1).bit_length(), LONGEST_DAYS)}d")
 
 
-def _what_was_checked(sample: Sample) -> str:
+def _what_was_checked(sample: Sample, findings: list[Finding]) -> str:
     text = "Codes that name a death, fresh billing codes, and subjects whose first or last events repeat another's."
     if not sample.groups:
         return f"{text} No class has {MIN_SUBJECTS} train subjects, so nothing was compared with the labels."
     texts = "" if sample.events.text is None else " texts,"
-    has_enough = any(min(member.sum(), (~member).sum()) >= together.FEWEST_ROWS for member in sample.groups.values())
+    timing = " count and timing,"
+    trees = ", then together by shallow trees" if together.large_groups(sample) else ""
+    if any(finding.kind == "history" and finding.is_certain for finding in findings):  # the later checks were skipped
+        timing = trees = ""
     largest = f", for the {MOST_GROUPS} largest classes" if sample.data.cohort.kind.outputs > MOST_GROUPS else ""
     return (
         f"{text} Then {sample.reach.describe()} of {len(sample.rows):,} train subjects, one label row each{largest}: "
-        f"every code's presence, values,{texts} count and timing, and the history's length, each alone"
-        f"{', then together by shallow trees' if has_enough else ''}. A leak "
+        f"every code's presence, values,{texts}{timing} and the history's length, each alone{trees}. A leak "
         "that gives away only some of the label, or that shows in few subjects, cannot be told from an honest "
         "predictor and is not found."
     )

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from cachedsum.data.windows import run_starts
+
 ROW_BITS = 13
 """A sample has fewer than 2**13 rows, so a feature, a value and a row can be sorted as one number."""
 
 # As shares of the errors of guessing. A normally spread measurement needs an AUROC of about 0.998, or of 0.97.
 _CERTAIN_ERRORS, _SUSPICIOUS_ERRORS = 0.08, 0.3
-_DOUBT = 2  # errors that are added, since a few rows can be told apart by luck
+_EXTRA_ERRORS = 2  # added, since a few rows can be told apart by luck
 _ONLY_IN_GROUP, _LEAST_SHARE_OF_GROUP, _FEWEST_CARRIERS = 0.99, 0.1, 20
 _FALSE_ALARMS = 1e-4
 
@@ -40,37 +42,47 @@ class Evidence:
     is_certain: bool
 
 
-def sort_keys(feature: Feature) -> np.ndarray:
-    """Sorted numbers that hold the feature, the value and the row, in that order."""
+@dataclass(frozen=True)
+class Ties:
+    """A tie is the rows that have one value of one feature. Ties are in the order of feature and value."""
+
+    number: np.ndarray
+    value: np.ndarray
+    """An integer that rises with the value."""
+    size: np.ndarray
+    rows: np.ndarray
+    """Those of all ties, one tie after another, with none twice in a tie."""
+
+
+def find_ties(feature: Feature) -> Ties:
+    # A key has room for 2**19 features and a cohort can have more codes, so only those that occur are numbered.
+    occurs = np.bincount(feature.number) > 0
+    number = (np.cumsum(occurs) - 1).astype(np.uint64)[feature.number]
     bits = feature.value.astype(np.float32).view(np.uint32)
     rising = np.where(bits >> 31, ~bits, bits | 0x8000_0000).astype(np.uint64)
-    return np.sort((feature.number.astype(np.uint64) << 32 | rising) << ROW_BITS | feature.row.astype(np.uint64))
-
-
-def rows_of(keys: np.ndarray) -> np.ndarray:
-    return (keys & (1 << ROW_BITS) - 1).astype(np.int64)
-
-
-def run_starts(ordered: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.append(np.ones(min(len(ordered), 1), bool), ordered[1:] != ordered[:-1]))
+    keys = np.sort((number << 32 | rising) << ROW_BITS | feature.row.astype(np.uint64))
+    keys = keys[run_starts(keys)]
+    starts, rows = run_starts(keys >> ROW_BITS), (keys % 2**ROW_BITS).astype(np.int64)
+    number, value = np.divmod((keys[starts] >> ROW_BITS).astype(np.int64), 2**32)
+    return Ties(np.flatnonzero(occurs)[number], value, np.diff(starts, append=len(keys)), rows)
 
 
 def by_value(feature: Feature, groups: Mapping[str, np.ndarray]) -> Iterator[Evidence]:
     """Among the rows that have the feature."""
-    if not len(keys := sort_keys(feature)):
+    if not len(feature.row):
         return
-    # A tie is the rows that have one value of one feature.
-    ties, row = run_starts(keys >> ROW_BITS), rows_of(keys)
-    size, number = np.diff(ties, append=len(keys)), (keys[ties] >> ROW_BITS + 32).astype(np.int64)
+    ties = find_ties(feature)
+    number, size = ties.number, ties.size
     has_next = np.append(number[1:] == number[:-1], False)
-    step = np.where(has_next, np.diff(keys[ties] >> ROW_BITS, append=np.uint64(0)), np.inf)
-    nearest = (np.arange(len(ties)) + np.where(step < np.append(np.inf, step[:-1]), 1, -1)).clip(0)
+    step_up = np.where(has_next, np.diff(ties.value, append=0), np.inf)
+    step_down = np.append(np.inf, step_up[:-1])
+    nearest = (np.arange(len(size)) + np.where(step_up < step_down, 1, -1)).clip(0)
     rows = np.bincount(number, size)
     for group, member in groups.items():
-        inside = np.add.reduceat(member[row], ties, dtype=np.int64)
+        inside = np.add.reduceat(member[ties.rows], np.cumsum(size) - size, dtype=np.int64)
         share, following = inside / size, np.roll(inside / size, -1)
         errors = np.where(size > 1, _errors(inside, size), abs(share - share[nearest]))
-        changes = 2 * inside * (1 - share) + has_next * (share + following - 2 * share * following)
+        changes = 2 * inside * (1 - share) + np.where(has_next, share + following - 2 * share * following, 0)
         members, errors, changes = (np.bincount(number, per_tie) for per_tie in (inside, errors, changes))
         by_chance = _errors(members, rows)
         for at in np.flatnonzero(errors < _SUSPICIOUS_ERRORS * by_chance).tolist():
@@ -79,7 +91,7 @@ def by_value(feature: Feature, groups: Mapping[str, np.ndarray]) -> Iterator[Evi
             log_p = sum(_log_choose(count, min(changes[at], count) / 2) for count in counts)
             log_p += np.log(2 + changes[at]) - _log_choose(rows[at], members[at])
             if log_p < np.log(_FALSE_ALARMS / (np.count_nonzero(rows) * len(groups))):
-                is_certain = bool(errors[at] + _DOUBT <= _CERTAIN_ERRORS * by_chance[at])
+                is_certain = bool(errors[at] + _EXTRA_ERRORS <= _CERTAIN_ERRORS * by_chance[at])
                 yield Evidence(at, group, *counts, errors[at] / by_chance[at], is_certain)
 
 
@@ -103,7 +115,7 @@ def by_presence(
             log_p = _log_choose(members, counts[0]) + _log_choose(rows - members, counts[1])
             log_p += np.log(2) - _log_choose(rows, carriers[at])
             if log_p < np.log(_FALSE_ALARMS / (np.count_nonzero(carriers) * len(groups))):
-                is_certain = errors[at] == 0 or errors[at] + _DOUBT <= _CERTAIN_ERRORS * by_chance
+                is_certain = errors[at] == 0 or errors[at] + _EXTRA_ERRORS <= _CERTAIN_ERRORS * by_chance
                 is_certain |= is_only_inside[at] and carriers[at] >= _FEWEST_CARRIERS and 2 * members <= rows
                 yield Evidence(at, group, *counts, errors[at] / by_chance, bool(is_certain))
 

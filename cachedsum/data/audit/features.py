@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from cachedsum.data.audit.evidence import ROW_BITS, Feature, rows_of, run_starts, sort_keys
+from cachedsum.base.durations import HOUR
+from cachedsum.data.audit.evidence import ROW_BITS, Feature, find_ties
 from cachedsum.data.audit.sample import Sample, SampledEvents
 from cachedsum.data.tables import STATIC
+from cachedsum.data.windows import run_starts
 
-_HOUR = 3_600e6
 _LAST_GAPS = (1, 2, 3, 7)
 _MOST_PARTS = 3
 
@@ -34,11 +35,8 @@ def presence(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 def facts(sample: Sample, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A fact is a code with one value in this column, or with none. Gives each fact's code, then facts and rows."""
     events, is_wanted = sample.events, _can_be_named(sample)
-    keys = sort_keys(Feature(events.code[is_wanted], events.row[is_wanted], column[is_wanted]))
-    keys = keys[run_starts(keys)]
-    starts = run_starts(keys >> ROW_BITS)
-    fact = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(keys)))
-    return (keys[starts] >> ROW_BITS + 32).astype(np.int64), fact, rows_of(keys)
+    ties = find_ties(Feature(events.code[is_wanted], events.row[is_wanted], column[is_wanted]))
+    return ties.number, np.repeat(np.arange(len(ties.size)), ties.size), ties.rows
 
 
 def values(sample: Sample) -> Iterator[tuple[str, Feature]]:
@@ -66,7 +64,7 @@ def timing(sample: Sample) -> Iterator[tuple[str, Feature]]:
     yield "count", Feature(events.code[last], events.row[last], ends - starts + 1)
     yield "last place among the events", Feature(events.code[last], events.row[last], events.later[last])
     last = last[events.time[last] != STATIC]
-    hours = (events.time[_newest(sample)[events.row[last]]] - events.time[last]) / _HOUR
+    hours = (events.time[_newest(sample)[events.row[last]]] - events.time[last]) / HOUR
     yield "time since it last occurred", Feature(events.code[last], events.row[last], hours)
 
 
@@ -86,21 +84,18 @@ def whole_history(sample: Sample) -> Iterator[tuple[str, str, Feature]]:
     timed = np.bincount(events.row[events.time != STATIC], minlength=len(sample.rows))
 
     def hours_back(row: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
-        return (events.time[newest[row]] - events.time[newest[row] - steps]) / _HOUR
+        return (events.time[newest[row]] - events.time[newest[row] - steps]) / HOUR
 
     row = np.flatnonzero(timed)
     yield "history length", "The time that the events span", feature(row, hours_back(row, timed[row] - 1))
     if sample.reach.dates:
-        now = events.time[newest[row]] / _HOUR
+        now = events.time[newest[row]] / HOUR
         yield "calendar time", "The date of the last event", feature(row, now)
         yield "calendar time", "The time of day of the last event", feature(row, now % 24)
     for steps in _LAST_GAPS:
         row = np.flatnonzero(timed > steps)
-        yield (
-            "time between events",
-            f"The time that the last {steps + 1} events span",
-            feature(row, hours_back(row, steps)),
-        )
+        what = f"The time that the last {steps + 1} events span"
+        yield "time between events", what, feature(row, hours_back(row, steps))
 
 
 def families(sample: Sample) -> tuple[list[str], np.ndarray, np.ndarray]:

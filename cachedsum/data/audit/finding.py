@@ -1,11 +1,12 @@
 """What the audit reports."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
+    kind: Literal["code", "together", "history", "repeats", "death", "billing"]
     name: str
     """What `accept_leakage` calls it: a code, a pattern or a few words."""
     text: str

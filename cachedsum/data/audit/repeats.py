@@ -33,14 +33,16 @@ def same_patient(data: TaskData) -> tuple[np.ndarray, np.ndarray]:
 def copies(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> np.ndarray:
     """The ids of all but one of each patient's subjects in `train`."""
     in_train = np.flatnonzero(data.cohort.split[rows] == TRAIN)
-    return data.cohort.subject_id[rows[np.delete(in_train, np.unique(patient[in_train], return_index=True)[1])]]
+    _, first_of_patient = np.unique(patient[in_train], return_index=True)
+    return data.cohort.subject_id[rows[np.delete(in_train, first_of_patient)]]
 
 
 def across_splits(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> Iterator[Finding]:
     split = data.cohort.split[rows]
     earliest = np.full(len(rows), split.max(initial=0))
     np.minimum.at(earliest, patient, split)
-    if len(repeated := np.flatnonzero(split > earliest[patient])):
+    repeated = np.flatnonzero(split > earliest[patient])
+    if len(repeated):
         scored = np.count_nonzero(split != TRAIN)
         original = np.flatnonzero((patient == patient[repeated[0]]) & (split < split[repeated[0]]))[0]
         text = (
@@ -58,17 +60,18 @@ def _links(data: TaskData, start: np.ndarray, size: np.ndarray) -> np.ndarray:
     place = at - start[stretch]
     code = data.events.code[at].astype(np.uint64)
     gap = np.where(place > 0, data.events.gap[at], np.float32(0)).view(np.uint32).astype(np.uint64)
-    event = _mixed(_mixed(data.raw.value[at].view(np.uint32).astype(np.uint64) << 32 | gap) + code)
+    event = _hash(_hash(data.raw.value[at].view(np.uint32).astype(np.uint64) << 32 | gap) + code)
     key = np.zeros(len(start), np.uint64)
-    np.add.at(key, stretch, _mixed(event + place.astype(np.uint64)))
+    np.add.at(key, stretch, _hash(event + place.astype(np.uint64)))
     _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-    if not (is_repeat := first[inverse] != np.arange(len(key))).any():
+    is_repeat = first[inverse] != np.arange(len(key))
+    if not is_repeat.any():
         return np.empty((2, 0), np.int64)
 
     # A set of orders that always comes whole carries no information, and a value counts once however often it recurs.
     previous = np.where(place > 0, np.roll(code, 1) + 1, 0)
     bits = np.log2(_frequency(previous) / _frequency(previous << 32 | code))
-    is_new = np.unique(_mixed(event + _mixed(stretch.astype(np.uint64))), return_index=True)[1]
+    is_new = np.unique(_hash(event + _hash(stretch.astype(np.uint64))), return_index=True)[1]
     bits[is_new] += np.log2(_frequency(code) / _frequency(event))[is_new]
     is_repeat &= np.bincount(stretch, bits) > 2 * np.log2(len(key)) + _MARGIN_BITS
     return np.stack([first[inverse[is_repeat]], np.flatnonzero(is_repeat)])
@@ -79,7 +82,7 @@ def _frequency(items: np.ndarray) -> np.ndarray:
     return counts[inverse]
 
 
-def _mixed(numbers: np.ndarray) -> np.ndarray:
+def _hash(numbers: np.ndarray) -> np.ndarray:
     """A hash of each 64-bit number."""
     numbers = (numbers ^ numbers >> 31) * np.uint64(0x9E37_79B9_7F4A_7C15)
     numbers = (numbers ^ numbers >> 29) * np.uint64(0xBF58_476D_1CE4_E5B9)

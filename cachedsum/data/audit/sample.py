@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cachedsum.base.choices import MIN_SUBJECTS
-from cachedsum.data import windows
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
-from cachedsum.data.windows import ENDLESS, USUAL_DEPTH
+from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
 
 MOST_GROUPS = 12
 
@@ -47,7 +46,7 @@ class Sample:
     groups: dict[str, np.ndarray]
     """Sets of those rows, by their label, that a leak would give away."""
     is_left_out: np.ndarray
-    """Per code, whether to do as if it had been excluded."""
+    """Per code, whether to treat it as excluded."""
 
     @classmethod
     def draw(cls, data: TaskData, reach: Reach, copies: np.ndarray) -> Self:
@@ -72,12 +71,8 @@ class Sample:
     def events(self) -> "SampledEvents":
         cohort, reach, data = self.data.cohort, self.reach, self.data
         # More than the models read, so that other events can move up in the place of those that are left out.
-        length = cohort.length[self.rows]
-        last = np.minimum(length, max(reach.last, USUAL_DEPTH.last))
-        first = np.minimum(length - last, max(reach.first, USUAL_DEPTH.first))
-        start = np.column_stack([cohort.first[self.rows], cohort.end[self.rows] - last]).ravel()
-        at = windows.positions(start, start + np.column_stack([first, last]).ravel())
-        row = np.repeat(np.arange(len(self.rows)), first + last)
+        depth = Depth(max(reach.first, USUAL_DEPTH.first), max(reach.last, USUAL_DEPTH.last))
+        at, row = cohort.usual_events(self.rows, depth)
         is_kept = ~self.is_left_out[data.events.code[at]]
         at, row = at[is_kept], row[is_kept]
 
@@ -85,8 +80,7 @@ class Sample:
         later = bounds[row + 1] - 1 - number
         is_read = (later < reach.last) | (number - bounds[row] < reach.first)
         if reach.background:
-            is_birth = np.array([code.partition("//")[0] == "MEDS_BIRTH" for code in cohort.codes])
-            is_read |= (data.raw.time[at] == STATIC) | is_birth[data.events.code[at]]
+            is_read |= (data.raw.time[at] == STATIC) | cohort.is_birth[data.events.code[at]]
         at = at[is_read]
         text = data.raw.text[at] if len(data.raw.text) else None
         columns = data.events.code[at], data.raw.time[at], data.raw.value[at], text

@@ -12,9 +12,7 @@ from cachedsum.data.audit.evidence import Feature
 from cachedsum.data.audit.finding import Finding
 from cachedsum.data.audit.sample import Sample
 
-FEWEST_ROWS = 20
-"""In a group and outside it."""
-
+_FEWEST_ROWS = 20
 _NAME = "several codes together"
 _CERTAIN_AUROC, _SUSPICIOUS_AUROC, _FEWEST_ROWS_TO_BE_CERTAIN = 0.999, 0.98, 100
 _MOST_GROUPS, _FOLDS, _ROUNDS = 3, 3, 30
@@ -26,7 +24,7 @@ _TREES |= {"force_col_wise": True, "num_threads": 1}
 
 
 def together(sample: Sample) -> Iterator[Finding]:
-    groups = {name: member for name, member in sample.groups.items() if _smaller_side(member) >= FEWEST_ROWS}
+    groups = large_groups(sample)
     if not groups:
         return
     import lightgbm
@@ -50,6 +48,11 @@ def together(sample: Sample) -> Iterator[Finding]:
     yield Finding("together", _NAME, text + (f" They rely on {', '.join(codes)}." if codes else ""), is_certain, codes)
 
 
+def large_groups(sample: Sample) -> dict[str, np.ndarray]:
+    """Those with enough rows, inside and outside, for trees to learn from."""
+    return {name: member for name, member in sample.groups.items() if _smaller_side(member) >= _FEWEST_ROWS}
+
+
 def _smaller_side(member: np.ndarray) -> int:
     return int(min(member.sum(), (~member).sum()))
 
@@ -57,7 +60,7 @@ def _smaller_side(member: np.ndarray) -> int:
 def _table(sample: Sample) -> tuple[sparse.csr_matrix, list[int]]:
     """[rows, columns], with 0 for a feature that a row lacks; and each column's code, or -1."""
     code, row = features.presence(sample)
-    carriers = np.bincount(code, minlength=len(sample.data.cohort.codes)) * sample.data.cohort.can_be_named
+    carriers = np.bincount(code[sample.data.cohort.can_be_named[code]])
     commonest = np.argsort(-carriers, kind="stable")[: np.count_nonzero(carriers)]
     parts = [(Feature(code, row, np.zeros(len(row))), commonest[:_CODES_BY_PRESENCE])]
     parts += [(feature, commonest[:_CODES_IN_DETAIL]) for _, feature in features.values(sample)]

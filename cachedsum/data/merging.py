@@ -1,0 +1,162 @@
+"""Adding up a task's excerpts: one list of label rows, one of codes, and the scaling of each code's values."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest
+from cachedsum.base.storage import Location
+from cachedsum.data.excerpt import pack_texts, unpack_texts
+from cachedsum.data.labels import Labels
+from cachedsum.data.meds import Dataset
+from cachedsum.data.scaling import ValueCounts
+from cachedsum.data.splits import UNLISTED, UNUSED, Splits
+
+_ROW_ARRAYS = ("row", "split", "length", "first", "end", "content_hash", "text_hash")
+_CODE_ARRAYS = ("split_counts", "train_subjects", "most_values")
+_WITHOUT_EVENTS = UNLISTED + 1
+_VALUE_ARRAYS = ("value_keys", "value_counts", "last_value_keys", "last_value_counts")
+_UNMERGED_VALUE_COUNTS = 8_000_000
+_LARGEST_SHARE_OF_VALUES = 0.1
+"""If one subject has more of a code's values, their median says too much about that subject."""
+
+
+class Scaling(NamedTuple):
+    centre: np.ndarray
+    spread: np.ndarray
+    subjects: np.ndarray
+    is_plain: bool
+    """Whether every code that models know is scaled by its median."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What `cohort.npz` holds. A field without a remark is explained in `Cohort`."""
+
+    fingerprint: np.ndarray
+    text_fingerprint: np.ndarray
+    used: np.ndarray
+    """Per label row, whether it is in the cohort. The others are in no split, or `without_events`."""
+    without_events: np.ndarray
+    patterns_found: np.ndarray
+    """Per pattern of the `CodeRules`, whether it matches a code."""
+    codes: np.ndarray
+    split_counts: np.ndarray
+    train_subjects: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    mean: np.ndarray
+    mean_spread: np.ndarray
+    is_dominated: np.ndarray
+    """Per code, whether one subject has much of its values. `mean` and `mean_spread` then count each subject once."""
+    value_subjects: np.ndarray
+    """Per code, the train subjects that have a value."""
+    split: np.ndarray
+    length: np.ndarray
+    first: np.ndarray
+    end: np.ndarray
+
+    def scaling(self, min_subjects: int) -> Scaling:
+        """The scaling is exported with a model, so it must not be one patient's value."""
+        is_known = self.train_subjects >= min_subjects
+        is_averaged = is_known & self.is_dominated & (min_subjects > 1)
+        has_enough = is_known & (self.value_subjects >= min_subjects)
+        is_dropped = is_known & ~has_enough & (self.value_subjects > 0)
+        centre = np.where(has_enough, np.where(is_averaged, self.mean, self.centre), np.float32(np.nan))
+        spread = np.where(is_dropped, np.float32(1), np.where(is_averaged, self.mean_spread, self.spread))
+        subjects = np.where(self.is_dominated & ~is_averaged, 1, self.value_subjects)
+        return Scaling(centre, spread, subjects, is_plain=not (is_averaged | is_dropped).any())
+
+
+def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: Labels, splits: Splits) -> Merged:
+    parts, code_numbers, values, last_values = _read_excerpts(files)
+    _check_subjects([part["subjects"] for part in parts], dataset)
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([part[name] for part in parts])
+
+    # The label rows, from the order of the shards back to that of the labels.
+    split = np.full(len(labels.value), _WITHOUT_EVENTS, np.int8)
+    split[joined("row")] = joined("split")
+    fix = "Add those subjects there; a split name of your own, such as `unused`, leaves them out."
+    labels.refuse(split == UNLISTED, f"the subject is not in {splits.origin}. {fix}")
+    used, without_events = split < UNUSED, split == _WITHOUT_EVENTS
+    if without_events.all():
+        refuse_without_events(labels, without_events, dataset)
+    order = np.argsort(joined("row"))[used[~without_events]]
+    keys = labels.subject_id[used], labels.prediction_time[used]
+
+    # The codes, from the order in which they were met to that of their names.
+    codes = sorted(code_numbers)
+    if not codes:
+        raise InputError(
+            f"`tasks.{task}`: every prediction_time is before its subject's first event. "
+            f"Check that {labels.files[0]} was made from {dataset.root}, and what `exclude` leaves."
+        )
+    by_name = np.array([code_numbers[code] for code in codes], np.int64)
+
+    def totals(counts: np.ndarray) -> np.ndarray:
+        return np.bincount(joined("codes"), counts)[by_name].astype(np.int64)
+
+    most_values = np.zeros(len(codes), np.int64)
+    np.maximum.at(most_values, joined("codes"), joined("most_values"))
+    is_dominated = most_values > _LARGEST_SHARE_OF_VALUES * values.totals(len(codes))
+    centre, spread = values.fit(len(codes))
+    mean, mean_spread = last_values.fit_means(is_dominated)
+    return Merged(
+        fingerprint=np.array(digest(*keys, split[used], joined("content_hash")[order])),
+        text_fingerprint=np.array(digest(joined("text_hash")[order])),
+        used=used,
+        without_events=without_events,
+        patterns_found=np.any([part["patterns_found"] for part in parts], axis=0),
+        codes=pack_texts(codes),
+        split_counts=np.array([totals(counts) for counts in joined("split_counts").T]),
+        train_subjects=totals(joined("train_subjects")),
+        centre=centre[by_name],
+        spread=spread[by_name],
+        mean=mean[by_name],
+        mean_spread=mean_spread[by_name],
+        is_dominated=is_dominated[by_name],
+        value_subjects=last_values.totals(len(codes))[by_name],
+        **{name: joined(name)[order] for name in ("split", "length", "first", "end")},
+    )
+
+
+def _read_excerpts(files: list[Location]) -> tuple[list[dict], dict[str, int], ValueCounts, ValueCounts]:
+    """Their arrays, with codes and events numbered across shards; the codes' numbers; all values; the last values."""
+    parts = []
+    code_numbers: dict[str, int] = {}
+    value_counts: dict[str, list[ValueCounts]] = {"value": [], "last_value": []}
+    events_before = 0
+    for file in files:
+        part = file.read_arrays("subjects", "codes", "patterns_found", *_ROW_ARRAYS, *_CODE_ARRAYS, *_VALUE_ARRAYS)
+        numbers = [code_numbers.setdefault(code, len(code_numbers)) for code in unpack_texts(part["codes"])]
+        part["codes"] = np.array(numbers, np.int64)
+        for name, so_far in value_counts.items():
+            so_far.append(ValueCounts(part.pop(f"{name}_keys"), part.pop(f"{name}_counts")).renumbered(part["codes"]))
+            if sum(len(counts.key) for counts in so_far[1:]) > _UNMERGED_VALUE_COUNTS:
+                so_far[:] = [ValueCounts.merge(so_far)]
+        part["first"] += events_before
+        part["end"] += events_before
+        events_before = int(part["end"].max(initial=events_before))
+        parts.append(part)
+    return parts, code_numbers, ValueCounts.merge(value_counts["value"]), ValueCounts.merge(value_counts["last_value"])
+
+
+def _check_subjects(subjects_by_shard: list[np.ndarray], dataset: Dataset) -> None:
+    subjects = np.concatenate(subjects_by_shard)
+    shard_of = np.repeat(np.arange(len(subjects_by_shard)), [len(ids) for ids in subjects_by_shard])
+    distinct, counts = np.unique(subjects, return_counts=True)
+    if (counts > 1).any():
+        first, second, *_ = (dataset.shards[at].file for at in shard_of[subjects == distinct[counts.argmax()]])
+        raise InputError(
+            f"{first} and {second} both hold events of one subject ({(counts > 1).sum():,} subjects are in several "
+            "files). MEDS needs each subject in one file, and in one split: shard the data by subject."
+        )
+
+
+def refuse_without_events(labels: Labels, without_events: np.ndarray, dataset: Dataset) -> None:
+    problem = f"the subject has no events in {dataset.root}. Use labels made from this data, or remove those rows."
+    labels.refuse(without_events, problem)
