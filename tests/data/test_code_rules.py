@@ -18,7 +18,7 @@ def test_rules_give_what_data_that_was_stamped_so_would_give(tmp_path, seed):
     events = [(*row[:2], "STATIC", row[3]) if row[1] is None else row for row in events]
     rules = CodeRules(("CODE//0",), (("*//1", "5min"), ("CODE//2", "600s"), ("CODE//*", "0h")))
     wait = {"CODE//1": timedelta(minutes=5), "CODE//2": timedelta(minutes=10)}
-    by_hand = [(own, time + wait[code] if code in wait else time, code, value) for own, time, code, value in events]
+    by_hand = [(row[0], row[1] + wait[row[2]], *row[2:]) if row[2] in wait else row for row in events]
     # A subject whose events are all excluded is still a subject.
     by_hand = [(row[0], at(999), *row[2:]) if row[2] == "CODE//0" else row for row in by_hand]
     ruled = prepare(write_meds(tmp_path / "a", events, labels, shards=2), tmp_path / "cache", rules=rules)

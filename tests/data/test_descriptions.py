@@ -48,12 +48,12 @@ def glossary(tmp_path, *sources, metadata=None):
 
 def test_sources_are_tried_in_order(tmp_path):
     codes = ["LAB//1//g", "LAB//2//g", "LAB//3//g", "LAB//4//g", "DIAGNOSIS//ICD//9//0010"]
-    (tmp_path / "own.csv").write_text("code,description\nLAB//1//g,Mine\nLAB//2//g,\n")
+    (tmp_path / "user.csv").write_text("code,description\nLAB//1//g,Mine\nLAB//2//g,\n")
     (tmp_path / "mimic/icu").mkdir(parents=True)
     (tmp_path / "mimic/icu/d_items.csv.gz").write_bytes(gzip.compress(b"itemid,label\n1,One\n2,Two\n3,Three\n"))
     (tmp_path / "mimic/d_icd_diagnoses.csv").write_text('icd_code,icd_version,long_title\n0010,9,"Cholera, classic"\n')
     metadata = {"code": [*codes[:3], codes[1]], "description": ["First", "Second\nAlso known as", " ", None]}
-    described = glossary(tmp_path, tmp_path / "mimic", tmp_path / "own.csv", metadata=metadata).describe(codes)
+    described = glossary(tmp_path, tmp_path / "mimic", tmp_path / "user.csv", metadata=metadata).describe(codes)
     assert described.texts == ["Mine", "Second (g)", "Three (g)", "Item 4 (g)", "Cholera, classic (ICD-9: 0010)"]
     assert described.sources[:4] == ["user table", "codes.parquet", "MIMIC dictionaries", "own words"]
 
@@ -76,8 +76,8 @@ def test_codes_that_share_a_description_stay_distinct(tmp_path):
     ],
 )
 def test_a_table_is_read_as_people_save_it(tmp_path, content):
-    (tmp_path / "own.csv").write_bytes(content.encode())
-    assert glossary(tmp_path, tmp_path / "own.csv").user == {"A": "Alpha"}
+    (tmp_path / "user.csv").write_bytes(content.encode())
+    assert glossary(tmp_path, tmp_path / "user.csv").user == {"A": "Alpha"}
 
 
 @pytest.mark.parametrize(
@@ -91,9 +91,9 @@ def test_a_table_is_read_as_people_save_it(tmp_path, content):
     ],
 )
 def test_a_doubtful_table_is_refused(tmp_path, content, message):
-    (tmp_path / "own.csv").write_bytes(content)
+    (tmp_path / "user.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        glossary(tmp_path, tmp_path / "own.csv")
+        glossary(tmp_path, tmp_path / "user.csv")
 
 
 def test_the_item_dictionaries_describe_the_mimic_demo(mimic, tmp_path):

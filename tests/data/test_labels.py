@@ -71,7 +71,9 @@ def test_multiclass_scores_equal_scikit_learns_and_their_error_the_jackknifes(se
     )
     scoring = measure_of(kind.to_json()).scoring(np.array(kind.classes)[label], subject)
     area, influence = scoring.score(probability)
-    without = [kind.score(label[subject != own], probability[subject != own])["auroc"] for own in range(120)]
+    without = [
+        kind.score(label[subject != left_out], probability[subject != left_out])["auroc"] for left_out in range(120)
+    ]
     assert area == pytest.approx(kind.score(label, probability)["auroc"])
     assert influence @ influence == pytest.approx(119 * np.var(without), rel=0.05)
 
@@ -84,11 +86,11 @@ def test_regression_is_tested_as_a_paired_t_test_of_each_subjects_error():
     kind, (first, second) = Regression().fitted(label), label + random.normal(size=(2, 200)) * 9
     scoring = measure_of(kind.to_json()).scoring(label, np.arange(200) // 2)
     (mae_a, influence_a), (mae_b, influence_b) = scoring.score(first), scoring.score(second)
-    expected = stats.ttest_rel(*(abs(own - label).reshape(-1, 2).mean(axis=1) for own in (first, second)))
+    expected = stats.ttest_rel(*(abs(values - label).reshape(-1, 2).mean(axis=1) for values in (first, second)))
     assert (mae_a - mae_b) / np.linalg.norm(influence_a - influence_b) == pytest.approx(expected.statistic)
 
     scores = kind.score(label, first)
     assert (scores["mae"], scores["rmse"]) == pytest.approx((mae_a, metrics.root_mean_squared_error(label, first)))
-    trained_on = kind.loss(*(torch.tensor(kind.targets(own)) for own in (first, label))) / 200
+    trained_on = kind.loss(*(torch.tensor(kind.targets(values)) for values in (first, label))) / 200
     assert scores["loss"] == pytest.approx(trained_on.item(), rel=1e-5)
     assert kind.predict(kind.targets(label)) == pytest.approx(label, rel=1e-4)

@@ -65,8 +65,8 @@ def clutter(root):
 def splits_by_folder(root):
     events = pq.read_table(root / DATA)
     for remainder in range(3):
-        own = events.filter(events["subject_id"].to_numpy() % 3 == remainder)
-        write(root / f"data/{split_of(remainder)}/0.parquet", own)
+        part = events.filter(events["subject_id"].to_numpy() % 3 == remainder)
+        write(root / f"data/{split_of(remainder)}/0.parquet", part)
     (root / DATA).unlink()
     (root / SPLITS).unlink()
 
@@ -77,7 +77,7 @@ def zoned(root):
 
 
 def rename_splits(**names):
-    return lambda root: column(root, SPLITS, "split", lambda own: pa.array(names.get(n, n) for n in own.to_pylist()))
+    return lambda root: column(root, SPLITS, "split", lambda old: pa.array(names.get(n, n) for n in old.to_pylist()))
 
 
 EQUIVALENT = {
@@ -124,7 +124,7 @@ BAD = {
     "0.parquet cannot be read as Parquet": lambda root: (root / DATA).write_text("subject_id,time,code"),
     "`time` is string, and should be a timestamp": retype(DATA, "time", pa.string()),
     "`subject_id` is string, and should be int64": lambda root: column(
-        root, DATA, "subject_id", lambda ids: pa.array(f"P{own}" for own in ids.to_pylist())
+        root, DATA, "subject_id", lambda ids: pa.array(f"P{number}" for number in ids.to_pylist())
     ),
     r"row [\d,]+: `code` is empty": append(DATA, EVENTS, (FIRST_SUBJECT, at(1), None, None)),
     "holds no label rows": lambda root: write(root / LABEL, LABELS.empty_table()),
@@ -208,7 +208,11 @@ def test_whole_histories_can_be_read_with_their_text(mimic):
 
 def test_aces_labels_on_the_mimic_demo(mimic, tmp_path):
     cohort = prepare(mimic, tmp_path, labels=mimic / "labels/icu_mortality_first_24h").cohort
-    assert [(own["positives"], own["labels"]) for own in cohort.statistics().values()] == [(8, 60), (1, 8), (0, 6)]
+    assert [(split["positives"], split["labels"]) for split in cohort.statistics().values()] == [
+        (8, 60),
+        (1, 8),
+        (0, 6),
+    ]
     assert (cohort.length.min(), cohort.length.max()) == (1_051 + 1, 29_187 + 1)  # and the static row
     with pytest.raises(InputError, match="no label rows in the tuning split"):
         prepare(mimic, tmp_path, labels=mimic / "labels/neuro_icu_mortality_first_24h")

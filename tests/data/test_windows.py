@@ -16,9 +16,9 @@ WINDOWS = [Window(*values) for values in itertools.product((1, 4), (1, 3, 6), ("
 
 
 def slow_history(events, subject, cutoff):
-    own = [row for row in events if row[0] == subject]
-    timed = [row for row in own if row[1] is not None and row[1] <= cutoff]
-    return [row for row in own if row[1] is None] + sorted(timed, key=lambda row: row[1])
+    rows = [row for row in events if row[0] == subject]
+    timed = [row for row in rows if row[1] is not None and row[1] <= cutoff]
+    return [row for row in rows if row[1] is None] + sorted(timed, key=lambda row: row[1])
 
 
 def everything_a_model_sees(data):
@@ -80,8 +80,8 @@ def test_only_train_is_fitted(tmp_path):
     events, labels = random_records(0)
     changed = [row if split_of(row[0]) == "train" else (*row[:2], row[2] + "x" * (row[0] % 2), 999.0) for row in events]
     tasks = [
-        prepare(write_meds(tmp_path / name, own, labels), tmp_path / "c")
-        for name, own in [("a", events), ("b", changed)]
+        prepare(write_meds(tmp_path / name, rows, labels), tmp_path / "c")
+        for name, rows in [("a", events), ("b", changed)]
     ]
     train = tasks[0].cohort.rows(0)
     for first, second in zip(*(gather_tails(data, 5) for data in tasks), strict=True):

@@ -14,6 +14,8 @@ from cachedsum.encoder.language_model import LanguageModel, load_tokenizer, reso
 from cachedsum.encoder.tokenizing import Splitter
 from tests.helpers import SMALL_BERT, SMALL_MODERNBERT
 
+pytestmark = pytest.mark.slow  # each loads a real language model
+
 PHRASES = ["Heart rate (bpm)", "Infusion of propofol started", "pH", "Glucose [Mass/volume] in Serum (mg/dL)", "Größe"]
 
 
@@ -43,9 +45,9 @@ def relative_error(actual, expected):
 def test_vectors_equal_the_librarys_whatever_they_are_batched_with(encoder):
     passages = [["pH"], ["pH"], *(passage(length, length) for length in (1, 3, 9, 20, 30, 30, 60, 150))]
     together = encoder.encode(passages)
-    for vector, own, pieces in zip(together, passages, encoder.splitter.split(passages), strict=True):
+    for vector, phrases, pieces in zip(together, passages, encoder.splitter.split(passages), strict=True):
         assert relative_error(vector, library_mean(encoder, pieces)) < 1e-4
-        assert np.array_equal(vector, encoder.encode([own])[0])
+        assert np.array_equal(vector, encoder.encode([phrases])[0])
 
 
 @pytest.mark.parametrize("length", [64, 65, 66, 67, 159, 160, 161, 192, 193])
@@ -55,7 +57,7 @@ def test_the_edges_of_the_local_window(encoder, length):
 
 
 def test_padded_batches_as_on_a_gpu(encoder):
-    pieces = [own[0] for own in encoder.splitter.split([passage(12), passage(2)])]
+    pieces = [split[0] for split in encoder.splitter.split([passage(12), passage(2)])]
     with torch.no_grad():
         short = encoder._library_sums(pieces)[1].numpy() / len(pieces[1])
     assert relative_error(short, library_mean(encoder, pieces[1:])) < 1e-4
