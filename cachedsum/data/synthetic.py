@@ -63,7 +63,8 @@ def write_synthetic_cohort(root: Location, subjects: int) -> None:
         outcomes.append(outcome)
     writer.write_labels(root, TASK, ids, np.concatenate(times), np.concatenate(outcomes))
     # A large held-out split lets a small cohort show significant differences.
-    writer.write_splits(root, ids, random.choice(SPLITS, subjects, p=[0.5, 0.15, 0.35]))
+    split = random.choice(SPLITS, subjects, p=[0.5, 0.15, 0.35])
+    (root / "metadata/subject_splits.parquet").write_table(pa.table({"subject_id": ids, "split": split}))
     writer.write_metadata(root, _DESCRIPTIONS, {"dataset_name": NAME, "dataset_version": str(VERSION)})
 
 

@@ -67,11 +67,6 @@ def write_labels(
     (root / "labels" / task / "0.parquet").write_table(pa.table(columns), notes)
 
 
-def write_splits(root: Location, subject: np.ndarray, split: np.ndarray) -> None:
-    table = pa.table({"subject_id": pa.array(subject, pa.int64()), "split": pa.array(split, pa.string())})
-    (root / "metadata/subject_splits.parquet").write_table(table)
-
-
 def write_metadata(root: Location, descriptions: Mapping[str, str | None], about: Mapping[str, str]) -> None:
     """Call it last: dataset.json marks the root as complete."""
     codes = {

@@ -46,7 +46,7 @@ class EventReader:
     without_values: list[Location] = field(default_factory=list)
 
     def read(self, file: Location) -> Iterator[pa.Table]:
-        required = [name for name in (self.ids.column, self.time, self.code, self.value, self.text) if name]
+        required = [self.ids.column, self.time, self.code] + [name for name in (self.value, self.text) if name]
         value_names = [self.value] if self.value else _VALUE_NAMES
         text_name = self.text or "text_value"
         fix = "Name your columns with --subject, --time, --code and --value."
@@ -121,7 +121,7 @@ def label_sources(paths: PathLike | Sequence[PathLike]) -> dict[str, Location]:
 
 
 def check_label_columns(source: Location, form: LabelFormat) -> None:
-    columns = [name for name in (form.subject, form.time, form.column) if name]
+    columns = [form.subject, form.time, form.column] if form.column else [form.subject, form.time]
     for file in tables_in(source):
         next(tables.stream_table(file, columns, fix=form.fix))
 

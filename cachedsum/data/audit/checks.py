@@ -33,7 +33,7 @@ def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
     """The `findings`, what was `checked` in words, and per N the share of tails that are cut inside a tie."""
     subjects = repeats.same_patient(data)
     sample = Sample.draw(data, reach, repeats.copies(data, *subjects))
-    findings = [*repeats.across_splits(data, *subjects), *_statistical(sample)]
+    findings = [*repeats.across_splits(data, *subjects), *_compare_with_labels(sample)]
     named = {finding.name for finding in findings}
     findings += [found for found in (*by_name.deaths(data), *by_name.billing(data)) if found.name not in named]
     return {
@@ -43,7 +43,7 @@ def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
     }
 
 
-def _statistical(sample: Sample) -> list[Finding]:
+def _compare_with_labels(sample: Sample) -> list[Finding]:
     if not sample.groups:
         return []
     certain: list[Finding] = []
@@ -80,10 +80,10 @@ def _contents(sample: Sample) -> _Found:
         yield evidence, _of_presence(cohort.codes[evidence.number], "", evidence, sample)
     yield from _by_code(features.values(sample), sample)
     # The extremes of an honest score occur in one class alone, so a number has to tell the label both ways.
-    for what, column, is_enough in [("value", events.value, False), ("text", events.text, one_way)]:
+    for what, column, is_one_way_enough in [("value", events.value, False), ("text", events.text, one_way)]:
         if column is not None:
             code_of_fact, fact, row = features.facts(sample, column)
-            for evidence in by_presence(fact, row, sample.groups, is_enough):
+            for evidence in by_presence(fact, row, sample.groups, is_one_way_enough):
                 code_text = cohort.codes[code_of_fact[evidence.number]]
                 yield evidence, _of_presence(code_text, f" with one particular {what}", evidence, sample)
 
@@ -127,7 +127,7 @@ def _by_code(named_features: Iterable[tuple[str, Feature]], sample: Sample) -> _
 
 
 def _has_classes(sample: Sample) -> bool:
-    """Many an honest code occurs only with high values of a numeric label."""
+    """Many honest codes occur only with high values of a numeric label."""
     return sample.data.cohort.kind.criterion == "auroc"
 
 

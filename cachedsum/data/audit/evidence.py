@@ -62,9 +62,9 @@ def find_ties(feature: Feature) -> Ties:
     rising = np.where(bits >> 31, ~bits, bits | 0x8000_0000).astype(np.uint64)
     keys = np.sort((number << 32 | rising) << ROW_BITS | feature.row.astype(np.uint64))
     keys = keys[run_starts(keys)]
-    starts, rows = run_starts(keys >> ROW_BITS), (keys % 2**ROW_BITS).astype(np.int64)
-    number, value = np.divmod((keys[starts] >> ROW_BITS).astype(np.int64), 2**32)
-    return Ties(np.flatnonzero(occurs)[number], value, np.diff(starts, append=len(keys)), rows)
+    starts, rows = run_starts(keys >> ROW_BITS), (keys & (2**ROW_BITS - 1)).astype(np.int64)
+    tie = (keys[starts] >> ROW_BITS).astype(np.int64)
+    return Ties(np.flatnonzero(occurs)[tie >> 32], tie & 0xFFFF_FFFF, np.diff(starts, append=len(keys)), rows)
 
 
 def by_value(feature: Feature, groups: Mapping[str, np.ndarray]) -> Iterator[Evidence]:
