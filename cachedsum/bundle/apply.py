@@ -88,7 +88,7 @@ def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:
     """Only the ids are read, so a shard without a wanted subject costs little."""
     labels = request.labels
     is_here = np.isin(
-        labels.subject_id, tables.subject_ids(shard.file, tables.read_parquet(shard.file, ["subject_id"]))
+        labels.subject_id, tables.integers(shard.file, tables.read_parquet(shard.file, ["subject_id"]), "subject_id")
     )
     if request.splits:
         split = np.full(len(is_here), -1)
