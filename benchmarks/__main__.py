@@ -1,4 +1,4 @@
-"""Every CPU benchmark, as the table in docs/speed.md.
+"""Every CPU benchmark, with its target. docs/speed.md has the figures.
 
 python -m benchmarks DATA [encoding training sweeps scale importing serving]
 

@@ -88,7 +88,9 @@ def fit(data, events, settings, device="cpu", integration=None, summaries=None, 
     summaries = np.zeros((len(tokens), 1), np.float32) if summaries is None else summaries
     columns = [torch.tensor(array) for array in (tokens, features, summaries, cohort.label.astype(np.float32))]
     train, tuning, held_out = (
-        DataLoader(TensorDataset(*(own[cohort.rows(split)] for own in columns)), settings.batch_size, split == TRAIN)
+        DataLoader(
+            TensorDataset(*(column[cohort.rows(split)] for column in columns)), settings.batch_size, split == TRAIN
+        )
         for split in (TRAIN, TUNING, HELD_OUT)
     )
     model = Plain(settings, cohort.vocabulary_size, tokens.shape[1], integration, summaries.shape[1])

@@ -7,8 +7,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from cachedsum.runs.workload import encoding_units
-from cachedsum.summaries.summarizers import needed_passages, summarize
 
 import cachedsum
 from benchmarks import baselines
@@ -20,8 +18,10 @@ from cachedsum.data.windows import Window
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel, resolve_revision
 from cachedsum.encoder.passages import Passages
-from cachedsum.summaries.cache import SummaryCache
+from cachedsum.runs.costs import encoding_units
+from cachedsum.summaries.cache import TextCache
 from tests.helpers import prepare
+from tests.summaries.making import summarizer
 
 MODEL = "answerdotai/ModernBERT-base"
 GRID = cachedsum.load_sweep("paper").grid
@@ -52,7 +52,7 @@ def _passages_of_median_label(data, descriptions):
 
 def _encode_ours(pool, passages):
     """Seconds for the cores together, and the vectors."""
-    seconds, vectors = zip(*pool.map(_ours, [[own] for own in passages.texts(slice(None))], 1), strict=True)
+    seconds, vectors = zip(*pool.map(_ours, [[text] for text in passages.texts(slice(None))], 1), strict=True)
     return sum(seconds) / CORES, np.concatenate(vectors)
 
 
@@ -66,7 +66,7 @@ def _text_rows(pool, mimic, scratch):
     ours, vectors = _encode_ours(pool, distinct)
     # A repeated text takes the library as long each time, so it is timed once and counted as often as it occurs.
     seconds, expected = zip(*pool.map(_library, texts, 1), strict=True)
-    baseline = sum(own * repeats[key] for own, key in zip(seconds, distinct.keys.tolist(), strict=True)) / CORES
+    baseline = sum(spent * repeats[key] for spent, key in zip(seconds, distinct.keys.tolist(), strict=True)) / CORES
     expected = np.concatenate(expected)
     error = (np.linalg.norm(vectors - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
     lengths = [len(piece) for pieces in _encoder().splitter.split(texts) for piece in pieces]
@@ -75,10 +75,10 @@ def _text_rows(pool, mimic, scratch):
     yield Row("`text`, relative error", f"{error:.0e}", "1e-4", error < 1e-4)
     yield Row("`text`, share of the matmul rate", f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s", "75%", share >= 0.75)
 
-    stored = SummaryCache(Location.parse(scratch), LanguageModel(MODEL, "", "float32"))
+    stored = TextCache(Location.parse(scratch), LanguageModel(MODEL, "", "float32"))
     for unit in encoding_units([distinct], "cpu", CORES):
-        own = slice(unit["first"], unit["stop"])
-        stored.write(distinct.keys[own], vectors[own])
+        part = slice(unit.first, unit.stop)
+        stored.write(distinct.keys[part], vectors[part])
     size = stored.index(distinct.keys).stored_bytes / len(distinct)
     yield Row("Cache size per summary", f"{size / 1e3:.2f} KB", "at most 3.3 KB", size <= 3_300)
 
@@ -86,17 +86,17 @@ def _text_rows(pool, mimic, scratch):
 def _pooled_row(pool, source, scratch):
     cachedsum.import_physionet2012(source, scratch / "meds")
     data = prepare(scratch / "meds", scratch)
-    stored = SummaryCache(Location.parse(scratch), LanguageModel(MODEL, "pooled", "float32"))
+    stored = TextCache(Location.parse(scratch), LanguageModel(MODEL, "pooled", "float32"))
 
     def pooled():
-        passages = needed_passages("pooled", data, WINDOWS)
+        passages = summarizer("pooled").passages(data, WINDOWS)
         stored.write(passages.keys, pool.apply(_ours, [passages.texts(slice(None))])[1])
         for window in WINDOWS:
-            summarize("pooled", data, window, stored.index(passages.keys))
+            summarizer("pooled").summarize({}, data, window, stored.index(passages.keys))
 
     sample = _passages_of_median_label(data, data.descriptions)
     sample = sample.take(sample.stop > sample.start).distinct()
-    every = needed_passages("text", data, WINDOWS)
+    every = summarizer("text").passages(data, WINDOWS)
     text = _encode_ours(pool, sample)[0] * every.rough_tokens().sum() / sample.rough_tokens().sum()
     stage = f"`pooled` against `text`, {len(data.cohort.label):,} stays"
     return speed_up(stage, timed(pooled)[0], text, 500, ", extrapolated from one stay")

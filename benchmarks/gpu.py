@@ -28,14 +28,14 @@ def encoding_rows(device, dtype, labels=16, sizes=(128, 256, 512), **shape):
     ours = baseline = 0.0
     lengths = []
     for size in sizes:
-        own = (size * TOKENS_PER_EVENT * random.uniform(0.8, 1.2, (7, labels))).astype(int)
-        configurations = [[random.integers(999, size=length).tolist() for length in row] for row in own]
+        sizes = (size * TOKENS_PER_EVENT * random.uniform(0.8, 1.2, (7, labels))).astype(int)
+        configurations = [[random.integers(999, size=length).tolist() for length in row] for row in sizes]
         distinct = [[tokens] for sequences in configurations for tokens in sequences]
         encoder.encode_tokens(distinct[:labels])
         ours += timed(encoder.encode_tokens, distinct)[0]
         tried = [(timed(baselines.encode, model, configurations[0], tokens)[0], tokens) for tokens in (0, 0, 32_768)]
-        baseline += sum(timed(baselines.encode, model, own, min(tried)[1])[0] for own in configurations) * 12 / 7
-        lengths += own.ravel().tolist()
+        baseline += sum(timed(baselines.encode, model, texts, min(tried)[1])[0] for texts in configurations) * 12 / 7
+        lengths += sizes.ravel().tolist()
     rate = matmul_rate(device, dtype)
     share = encoder_operations(model.config, lengths) / ours / rate
     yield speed_up("Encoding", ours, baseline, 5, f", {sum(lengths) / ours:,.0f} tokens/s")

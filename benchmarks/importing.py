@@ -18,13 +18,14 @@ MILLIONS_OF_ROWS = (2, 20)
 def write_table(file, millions):
     random, size = np.random.default_rng(0), 1_000_000
     ids, codes = (
-        pa.array([f"{prefix}{own}" for own in range(count)]) for prefix, count in [("MRN", 35_000), ("LAB//", 7_000)]
+        pa.array([f"{prefix}{number}" for number in range(count)])
+        for prefix, count in [("MRN", 35_000), ("LAB//", 7_000)]
     )
     values = pa.array([*map(str, random.normal(80, 20, 5_000).round(1)), "normal", "refused"])
     schema = pa.schema({"subject_id": "string", "time": "timestamp[s]", "code": "string", "value": "string"})
     with csv.CSVWriter(file, schema) as writer:
         for _ in range(millions):
-            subject, code, value = (own.take(random.integers(len(own), size=size)) for own in (ids, codes, values))
+            subject, code, value = (pool.take(random.integers(len(pool), size=size)) for pool in (ids, codes, values))
             writer.write_table(
                 pa.table(
                     [subject, 1_700_000_000 + 60 * random.integers(500_000, size=size), code, value], schema=schema

@@ -74,8 +74,11 @@ def interval(test):
 
 
 def print_table(runs):
-    others = {name: own for name, own in (MODELS | TWINS).items() if own != RECOMMENDED}
-    tests = [analysis.adjust([analysis.compare(run, RECOMMENDED, own) for own in others.values()]) for run in runs]
+    others = {name: selection for name, selection in (MODELS | TWINS).items() if selection != RECOMMENDED}
+    tests = [
+        analysis.adjust([analysis.compare(run, RECOMMENDED, selection) for selection in others.values()])
+        for run in runs
+    ]
     for name, selection in (MODELS | TWINS).items():
         cells = [f"{run.select(**selection).auroc.mean():.3f}" for run in runs]
         cells += [interval(family[list(others).index(name)]) if name in others else "" for family in tests]

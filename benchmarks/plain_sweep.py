@@ -51,7 +51,9 @@ def main(sweep_file):
         data = prepare(Path(sweep.data), scratch, labels=labels.labels)
         model = LanguageModel(summarizer.model, resolve_revision(summarizer.model, None), "float32")
         encoder = Encoder.load(model, "cpu")
-        summaries = {window: _summaries(encoder, data, window) for window in {own.window for own in trials} if window}
+        summaries = {
+            window: _summaries(encoder, data, window) for window in {trial.window for trial in trials} if window
+        }
         with ray_session():
             results = tune.Tuner(
                 tune.with_parameters(_trainable, data=data, summaries=summaries),

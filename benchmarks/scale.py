@@ -28,7 +28,7 @@ def _write_shard(root, number):
     value = np.where(code % 2, (100 + 15 * random.standard_normal(total)).round(1), np.nan)
     minute = np.arange(total) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     subject = np.repeat(number * SHARD_SUBJECTS + np.arange(SHARD_SUBJECTS), lengths)
-    codes = pa.DictionaryArray.from_arrays(code, [f"LAB//{220_000 + own}" for own in range(MIMIC_CODES)])
+    codes = pa.DictionaryArray.from_arrays(code, [f"LAB//{220_000 + number}" for number in range(MIMIC_CODES)])
     writer.write_events(Location.parse(root / f"data/{number}.parquet"), subject, minute * _MINUTE, codes, value)
     return lengths
 

@@ -7,8 +7,10 @@ from cachedsum import load_sweep
 from cachedsum.base.storage import Location
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
+from cachedsum.data.predictions import predictions_table
 from cachedsum.data.splits import HELD_OUT
-from cachedsum.runs.folder import RunFolder, predictions_table, results_table
+from cachedsum.runs.folder import FORMAT_VERSION, RunFolder, results_table
+from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Identities, plan_trials
 
 FIRST_SUBJECT = 7_654_300
@@ -32,7 +34,7 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
     sweep, folder, random = load_sweep("paper", overrides), RunFolder(Location.parse(path)), np.random.default_rng(0)
     fingerprints = {task: f"{number:032x}" for number, task in enumerate(sweep.tasks)}
     trials = plan_trials(
-        sweep, Identities(fingerprints, {(task, own): own for task in sweep.tasks for own in sweep.summarizers})
+        sweep, Identities(fingerprints, {(task, name): name for task in sweep.tasks for name in sweep.summarizers})
     )
     outcomes, tasks = {}, {}
     for task, fingerprint in fingerprints.items():
@@ -54,13 +56,14 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
                 }
                 outcome |= {"epochs": 5, "train_seconds": 1.0, "peak_memory_mb": 1.0 * trial.events_read}
                 outcome |= {"inference_ms": 0.1 + trial.events_read / 100, "inference_kb": 900.0 + trial.events_read}
-                outcomes[trial.trial_id] = outcome | {"status": "done", "stopped_on": "auroc", "device": "cpu"}
+                outcomes[trial.trial_id] = Outcome("done", stopped_on="auroc", device="cpu", **outcome)
             elif status(trial) == "failed":
-                outcomes[trial.trial_id] = {"status": "failed", "error": "Simulated"}
-    folder.write_results(results_table([{"trial_id": own.trial_id, **own.axes()} for own in trials], outcomes))
+                outcomes[trial.trial_id] = Outcome("failed", error="Simulated")
+    folder.write_results(results_table([trial.row() for trial in trials], outcomes))
     cost = {"windows": 9, "distinct_texts": 3, "encoded": 3, "actor_seconds": 1.0, "bytes": 9_999}
     folder.write_manifest(
         {
+            "format_version": FORMAT_VERSION,
             "method_version": 0,
             "sweep": sweep.model_dump(),
             "dataset": {"dataset_name": "Simulated predictions"},
@@ -69,7 +72,8 @@ def write_simulated_run(path, rows=600, overrides=(), status=lambda trial: "done
             "tasks": tasks,
             "searches": [],
             "summarizers": {
-                name: own.model_dump() | {"precision": "float32", **cost} for name, own in sweep.summarizers.items()
+                name: settings.model_dump() | {"precision": "float32", **cost}
+                for name, settings in sweep.summarizers.items()
             },
             "hardware": None,
             "versions": {"cachedsum": "0"},

@@ -20,7 +20,7 @@ def _write_sweep(file, mimic, **settings):
 def _estimate(sweep):
     output = watch("plan", sweep, "--json", "--set", f"cache={sweep.with_suffix('.plan')}").output
     plan = json.loads(output[output.index("{") :])
-    return plan["estimated_training_seconds"] + sum(own["estimated_seconds"] for own in plan["summarizers"].values())
+    return plan["estimated_training_seconds"] + sum(cost["estimated_seconds"] for cost in plan["summarizers"].values())
 
 
 def _plan_row(name, sweep, run):

@@ -11,7 +11,7 @@ from benchmarks import baselines, gpu
 from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
 from cachedsum.data.label_kinds import Binary
 from cachedsum.encoder.encoder import Encoder
-from cachedsum.model import training
+from cachedsum.model import measuring, training
 from cachedsum.model.inputs import Inputs
 
 SMALL = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 192, "num_hidden_layers": 4}
@@ -35,7 +35,10 @@ def test_packed_sequences_equal_the_librarys(device, dtype, tolerance):
     encoder, random = Encoder(model, tokenizer, 32_768), np.random.default_rng(0)
     encoder.check_against_library()
     sequences = [random.integers(999, size=length).tolist() for length in (3, 66, 101, 160, 161, 161, 700, 1_501)]
-    actual, expected = encoder.encode_tokens([[own] for own in sequences]), baselines.encode(model, sequences, 0)
+    actual, expected = (
+        encoder.encode_tokens([[sequence] for sequence in sequences]),
+        baselines.encode(model, sequences, 0),
+    )
     assert (np.linalg.norm(actual - expected, axis=1) < tolerance * np.linalg.norm(expected, axis=1)).all()
 
 
@@ -67,7 +70,7 @@ def test_a_cuda_epoch_never_waits_for_the_card():
 
 def test_step_memory_grows_with_the_tail(device):
     small, large = (
-        training.step_memory_mb(PaperSettings(), 50, "film", 16, (8, n), device, Binary()) for n in (8, 256)
+        measuring.step_memory_mb(PaperSettings(), 50, "film", 16, (8, n), device, Binary()) for n in (8, 256)
     )
     assert 0 < 2 * small < large
 

@@ -44,12 +44,12 @@ def test_running_it_again_trains_and_encodes_nothing(released, one_ray):
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_a_bundle_predicts_the_same(released, one_ray, name):
+def test_a_bundle_predicts_the_same(released, name):
     assert_predicts_as_before(released, released / "bundles" / name, name)
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_the_run_exports_the_same_model(released, one_ray, name):
+def test_the_run_exports_the_same_model(released, name):
     before = json.loads((released / "bundles" / name / "bundle.json").read_text())
     cachedsum.export(released / "run", released / "bundle", before["trial"]["trial_id"])
     assert_predicts_as_before(released, released / "bundle", name)

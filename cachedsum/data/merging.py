@@ -38,8 +38,7 @@ class Merged:
     fingerprint: np.ndarray
     text_fingerprint: np.ndarray
     used: np.ndarray
-    """Per label row, whether it is in the cohort. The others are in no split, or `without_events`."""
-    without_events: np.ndarray
+    """Per label row, whether it is in the cohort. The others are in none of the three splits."""
     patterns_found: np.ndarray
     """Per pattern of the `CodeRules`, whether it matches a code."""
     codes: np.ndarray
@@ -82,10 +81,10 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
     split[joined("row")] = joined("split")
     fix = "Add those subjects there; a split name of your own, such as `unused`, leaves them out."
     labels.refuse(split == UNLISTED, f"the subject is not in {splits.origin}. {fix}")
-    used, without_events = split < UNUSED, split == _WITHOUT_EVENTS
-    if without_events.all():
-        refuse_without_events(labels, without_events, dataset)
-    order = np.argsort(joined("row"))[used[~without_events]]
+    fix = "Use labels made from this data, or remove those rows."
+    labels.refuse(split == _WITHOUT_EVENTS, f"the subject has no events in {dataset.root}. {fix}")
+    used = split < UNUSED
+    order = np.argsort(joined("row"))[used]
     keys = labels.subject_id[used], labels.prediction_time[used]
 
     # The codes, from the order in which they were met to that of their names.
@@ -109,7 +108,6 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
         fingerprint=np.array(digest(*keys, split[used], joined("content_hash")[order])),
         text_fingerprint=np.array(digest(joined("text_hash")[order])),
         used=used,
-        without_events=without_events,
         patterns_found=np.any([part["patterns_found"] for part in parts], axis=0),
         codes=pack_texts(codes),
         split_counts=np.array([totals(counts) for counts in joined("split_counts").T]),
@@ -155,8 +153,3 @@ def _check_subjects(subjects_by_shard: list[np.ndarray], dataset: Dataset) -> No
             f"{first} and {second} both hold events of one subject ({(counts > 1).sum():,} subjects are in several "
             "files). MEDS needs each subject in one file, and in one split: shard the data by subject."
         )
-
-
-def refuse_without_events(labels: Labels, without_events: np.ndarray, dataset: Dataset) -> None:
-    problem = f"the subject has no events in {dataset.root}. Use labels made from this data, or remove those rows."
-    labels.refuse(without_events, problem)

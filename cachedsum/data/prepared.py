@@ -16,7 +16,7 @@ from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.excerpt import cut_excerpt, unpack_texts
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Dataset, read_timeline
-from cachedsum.data.merging import Merged, merge_excerpts, refuse_without_events
+from cachedsum.data.merging import Merged, merge_excerpts
 from cachedsum.data.scaling import scale_values
 from cachedsum.data.splits import SPLITS, TRAIN, Splits
 from cachedsum.data.windows import Depth
@@ -50,15 +50,13 @@ class PreparedTask:
         present = self.folder.files(".npz")
         return {shard for shard in range(len(self.dataset.shards)) if self.excerpt_file(shard) not in present}
 
-    def load_cohort(self, for_training: bool = True) -> Cohort:
+    def load_cohort(self) -> Cohort:
         """Needs every shard's excerpt. Raises `DamagedFileError` if one is not sound."""
         merged = self._merged()
-        label, kind = self.labels.value[merged.used], self.labels.kind
-        if for_training:
-            refuse_without_events(self.labels, merged.without_events, self.dataset)
-            self._check_for_training(label, merged.split, merged.patterns_found)
-            kind = kind.fitted(label[merged.split == TRAIN])
-            label = kind.renumbered(label, self.labels.kind)
+        label = self.labels.value[merged.used]
+        self._check_for_training(label, merged.split, merged.patterns_found)
+        kind = self.labels.kind.fitted(label[merged.split == TRAIN])
+        label = kind.renumbered(label, self.labels.kind)
         scaling = merged.scaling(self.min_subjects)
         # What every history of method 1 had in common is left out, so that stored trials keep their ids.
         particulars = [] if scaling.is_plain else [scaling.centre, scaling.spread]

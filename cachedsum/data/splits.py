@@ -16,7 +16,6 @@ SPLITS = ("train", "tuning", "held_out")
 TRAIN, TUNING, HELD_OUT = range(3)
 UNUSED, UNLISTED = 3, 4
 
-_NOT_SPLIT = "all held out"
 _SPELLINGS = (
     dict.fromkeys(("train", "training"), TRAIN)
     | dict.fromkeys(("tuning", "tune", "val", "valid", "validation", "dev"), TUNING)
@@ -41,7 +40,7 @@ class Splits:
 
     @property
     def key(self) -> str:
-        return digest(self.origin == _NOT_SPLIT, self.drawn, self.by_folder, self.subjects, self.roles)
+        return digest(self.drawn, self.by_folder, self.subjects, self.roles)
 
     def describe(self) -> str:
         text = self.origin
@@ -51,8 +50,6 @@ class Splits:
         return text + (f"; left out: {', '.join(self.unused_names)}" if self.unused_names else "")
 
     def assign(self, subjects: np.ndarray, shard: Shard) -> np.ndarray:
-        if self.origin == _NOT_SPLIT:
-            return np.full(len(subjects), HELD_OUT, np.int8)
         if len(self.subjects):
             at = np.searchsorted(self.subjects, subjects).clip(max=len(self.subjects) - 1)
             roles = np.where(self.subjects[at] == subjects, self.roles[at], UNLISTED).astype(np.int8)
@@ -63,10 +60,6 @@ class Splits:
             for number, role in enumerate(self.drawn):
                 roles[(roles == TRAIN) & (lot == number)] = role
         return roles
-
-
-NO_SPLITS = Splits(_NOT_SPLIT)
-"""For rows that are only to be predicted: all are held out."""
 
 
 def find_splits(dataset: Dataset, override: Location | None) -> Splits:

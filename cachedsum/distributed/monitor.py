@@ -39,8 +39,11 @@ class Monitor(tune.Callback):
             self._work_left[trial_id] -= work
 
     def on_trial_recover(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
-        """Until Ray has noticed that a node is dead, Tune sends the trial back there. That is one loss, not many."""
-        if not isinstance(ray_internals.last_error(trial), ray.exceptions.RayActorError):
+        """Until Ray has noticed that a node is dead, Tune sends the trial back there. That is one loss, not many.
+
+        Ray has several errors for it, so only an exception in the trial's own code always counts.
+        """
+        if isinstance(ray_internals.last_error(trial), ray.exceptions.RayTaskError):
             return
         if time.monotonic() < self._same_loss_until.get(trial.trial_id, 0):
             ray_internals.forgive_one_failure(trial)

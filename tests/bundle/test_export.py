@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cachedsum.summaries.custom import Custom
 
 import analysis
 import cachedsum
 from cachedsum.bundle.predictor import Predictor
 from tests.every_kind import RARE, RECORD, first_predictions, run_every_kind
 from tests.helpers import cachedsum_cli, examples
+from tests.summaries.making import summarizer
 
 
 @pytest.fixture(scope="module")
@@ -110,12 +110,12 @@ def test_the_online_predictor_stands_alone(home, run, bundle):
     for summary, truth in zip(
         pd.read_parquet(home / "summaries.parquet").to_dict("records"), expected.iloc[:, -1], strict=True
     ):
-        own = events.get_group(summary["subject_id"])[["time", "code", "numeric_value"]].to_numpy().tolist()
-        assert predictor.predict(summary, own, summary["prediction_time"]) == pytest.approx(truth, abs=1e-5)
+        history = events.get_group(summary["subject_id"])[["time", "code", "numeric_value"]].to_numpy().tolist()
+        assert predictor.predict(summary, history, summary["prediction_time"]) == pytest.approx(truth, abs=1e-5)
     with pytest.raises(ValueError, match="needs the prediction_time"):
-        predictor.predict(summary, own)
+        predictor.predict(summary, history)
     with pytest.raises(ValueError, match="from after the prediction_time"):
-        predictor.predict(summary, own, pd.Timestamp("2099-01-01"))
+        predictor.predict(summary, history, pd.Timestamp("2099-01-01"))
 
     script = "import sys; sys.modules.update(dict.fromkeys(['torch', 'ray', 'cachedsum', 'pyarrow', 'lightgbm']))\n"
     script += f"summary = {{'summary': {summary['summary'].tolist()}, 'previous_time': None}}\n"
@@ -160,7 +160,7 @@ def test_a_bundle_runs_only_a_class_that_the_user_has_named(home, run, tmp_path,
     bundle = Path(cachedsum.export(home / "run", "bundle", trial))
     about = json.loads((bundle / "bundle.json").read_text())
     about["summarizer"] |= {"class": "planted:Class", "options": {}}
-    about["summarizer"] |= {"key": Custom.find("", "planted:Class", ".", {}).key} if known else {}
+    about["summarizer"] |= {"key": summarizer("custom", **{"class": "planted:Class"}).key} if known else {}
     (bundle / "bundle.json").write_text(json.dumps(about))
     named = "my_summaries:CommonCodes" if known else "planted:Class"
     with pytest.raises(cachedsum.InputError, match="--class planted:Class" if known else "not what the model was"):

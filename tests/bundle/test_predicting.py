@@ -1,6 +1,8 @@
 """Whose prediction it is, where it may be written, and when a model refuses to give one."""
 
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -37,7 +39,7 @@ def rows_file(folder, ids, time="2100-02-01 00:00"):
     return folder / "rows.csv"
 
 
-def test_each_output_row_carries_the_id_that_the_user_gave(bundle, tmp_path, one_ray):
+def test_each_output_row_carries_the_id_that_the_user_gave(bundle, tmp_path):
     rates = {"2": 60, "3": 80, "01": 100, "10": 120}
     meds = imported(tmp_path, [f"{name},2100-01-30,VITAL//heart_rate,{rate}" for name, rate in rates.items()])
     bundle = bundle.with_name("outcome-stats")
@@ -72,7 +74,7 @@ def test_a_runs_own_files_carry_it_too_and_export_writes_the_reports_choice(rele
     assert trial_id in said and "positive labels" in said and said in (tmp_path / "run/report/index.html").read_text()
 
 
-def test_a_zone_goes_with_the_summary(bundle, tmp_path, one_ray):
+def test_a_zone_goes_with_the_summary(bundle, tmp_path):
     meds = imported(tmp_path, [f"1,2100-01-30T0{hour}:00+02:00,VITAL//heart_rate,80" for hour in range(10)])
     cachedsum.summarize(bundle, meds, rows_file(tmp_path, [1], "2100-01-30T08:30+02:00"), tmp_path / "out.parquet")
     [summary] = pd.read_parquet(tmp_path / "out.parquet").to_dict("records")
@@ -86,7 +88,7 @@ def test_a_zone_goes_with_the_summary(bundle, tmp_path, one_ray):
         Predictor(bundle.with_name("outcome-stats")).predict(summary, zoned)
 
 
-def test_only_an_earlier_result_is_replaced(released, bundle, one_ray):
+def test_only_an_earlier_result_is_replaced(released, bundle):
     def predict(out):
         return cachedsum.predict(bundle, released / "meds", released / "outcome.csv", released / out, quiet=True)
 
@@ -99,7 +101,7 @@ def test_only_an_earlier_result_is_replaced(released, bundle, one_ray):
     assert predict("new.parquet") == predict("new.parquet") == 201
 
 
-def test_data_that_the_model_hardly_knows_is_refused(bundle, tmp_path, one_ray):
+def test_data_that_the_model_hardly_knows_is_refused(bundle, tmp_path):
     meds = imported(tmp_path, ["1,2100-01-30,VITAL//heart_rate,80", *["1,2100-01-30,hr,80"] * 199])
     with pytest.raises(cachedsum.InputError, match=r"only 0\.5% of these events"):
         cachedsum.predict(bundle, meds, rows_file(tmp_path, [1]), tmp_path / "out.parquet")
@@ -107,7 +109,7 @@ def test_data_that_the_model_hardly_knows_is_refused(bundle, tmp_path, one_ray):
 
 
 def test_a_bundle_of_another_version_of_its_summarizer_is_refused(released, bundle, monkeypatch):
-    monkeypatch.setattr("cachedsum.summaries.learned.Learned.key", "a later version")
+    monkeypatch.setattr("cachedsum.summaries.kinds.learned.Learned.version", 99)
     with pytest.raises(cachedsum.InputError, match="another version of the `learned` summarizer"):
         cachedsum.predict(bundle, released / "meds", released / "outcome.csv", released / "out.parquet")
 
@@ -140,3 +142,39 @@ def test_an_empty_history_shows_in_the_result(bundle):
     empty, usual = model.predict(None, [EVENT], datetime(2000, 1, 1)), model.predict(None, [(*EVENT[:2], np.int64(80))])
     assert empty.empty_history and not usual.empty_history and repr(empty).endswith("(empty history)")
     assert json.loads(json.dumps(empty)) == float(str(empty)) == empty
+
+
+def test_a_small_input_needs_neither_ray_nor_torch(released, bundle):
+    script = f"import sys, cachedsum; cachedsum.predict({str(bundle)!r}, 'meds', 'outcome.csv', 'out.parquet')\n"
+    script += "print({'ray', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=released, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("name", ["outcome-learned", "outcome-pooled"])
+def test_a_large_input_gets_the_same_predictions_from_ray_data(released, one_ray, monkeypatch, capsys, name):
+    monkeypatch.setattr("cachedsum.commands.bundle_steps._SECONDS_WORTH_RAY", 0)
+    cachedsum.predict(
+        released / "bundles" / name, released / "meds", released / "outcome.csv", released / "out.parquet"
+    )
+    assert "Applying the model to shards: 16/16" in capsys.readouterr().err
+    before, now = pd.read_parquet(released / f"predicted/{name}.parquet"), pd.read_parquet(released / "out.parquet")
+    pd.testing.assert_frame_equal(now.drop(columns="source_id"), before, atol=1e-5)
+
+
+def test_a_subject_in_two_shards_is_refused(released, bundle):
+    (released / "meds/data/copy.parquet").write_bytes((released / "meds/data/0.parquet").read_bytes())
+    with pytest.raises(cachedsum.InputError, match="events in several files"):
+        cachedsum.predict(bundle, released / "meds", released / "outcome.csv", released / "out.parquet")
+
+
+def test_nothing_after_the_prediction_time_changes_a_prediction(released, bundle):
+    def predicted():
+        cachedsum.predict(bundle, released / "meds", released / "outcome.csv", released / "out.parquet", quiet=True)
+        return pd.read_parquet(released / "out.parquet")
+
+    before = predicted()
+    for file in released.glob("meds/data/*"):
+        events = pd.read_parquet(file)
+        later = events.assign(time=datetime(2200, 1, 1), code="FINDING//shock")
+        pd.concat([events, later, later.assign(code="MEDS_BIRTH")]).to_parquet(file)
+    pd.testing.assert_frame_equal(predicted(), before, check_exact=True)

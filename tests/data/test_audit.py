@@ -1,5 +1,6 @@
 """The leakage audit: what it finds, and what it lets pass."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +46,7 @@ def noise(tmp_path_factory):
 
 def names(data, reach=WHOLE):
     """Those of the findings that stop a run, and those of the others."""
-    findings = audit(data, reach, [])["findings"]
+    findings = json.loads(json.dumps(audit(data, reach, [])))["findings"]  # as a run stores them
     return [[found["name"] for found in findings if found["is_certain"] == is_certain] for is_certain in (True, False)]
 
 

@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 import pytest
-from cachedsum.runs.study import Study
 
 from cachedsum import InputError, load_sweep
 from cachedsum.data.code_rules import CodeRules, billing_delays, matching
 from cachedsum.data.prepared import prepare_shard
+from cachedsum.runs.open_sweep import OpenSweep
 from tests.data.test_windows import everything_a_model_sees
 from tests.helpers import at, prepare, random_records, write_meds
 
@@ -44,7 +44,7 @@ def test_a_rule_that_would_do_nothing_is_refused(tmp_path, rules, message):
 def test_mimics_billing_codes_are_delayed_unless_the_sweep_says_otherwise(mimic, tmp_path):
     def rows_with_todays_procedure(**changes):
         sweep = {"data": mimic, "tasks": {"task": mimic / "labels/icu_mortality_first_24h"}, "cache": tmp_path}
-        task = Study.open(load_sweep("recommended", sweep | changes)).tasks["task"]
+        task = OpenSweep.open(load_sweep("recommended", sweep | changes)).tasks["task"]
         for shard in task.missing_shards():
             prepare_shard([task], shard)
         data = task.load_data(task.load_cohort(), [], raw=True)
@@ -80,5 +80,5 @@ def test_a_task_cannot_shorten_the_sweeps_delay(tmp_path):
     root = write_meds(tmp_path, *random_records(0))
     task = {"labels": root / "labels", "delay": {"A": "1d", "B": "2w"}}
     sweep = {"name": "x", "data": root, "tasks": {"task": task}, "summarizers": {}, "grid": {"N": 8}}
-    study = Study.open(load_sweep(sweep | {"delay": {"A": "7d", "B": "7d"}}))
+    study = OpenSweep.open(load_sweep(sweep | {"delay": {"A": "7d", "B": "7d"}}))
     assert dict(study.tasks["task"].rules.delay) == {"A": "7d", "B": "2w"}

@@ -7,7 +7,8 @@ from torch.func import functional_call
 
 from cachedsum.base.matmul import Linear, frozen_attention
 from cachedsum.config.sweep import Architecture
-from cachedsum.model.network import Batch, Network
+from cachedsum.model.batch import Batch
+from cachedsum.model.network import Network
 
 ARMS = [None, "film", "token", "direct"]
 
@@ -25,15 +26,15 @@ def random_batch():
     )
 
 
-def plain_logit(network, batch, row):
+def plain_logit(network, integration, batch, row):
     """One row, unpadded, with every position of every layer computed."""
     length, summary = batch.lengths[row], batch.summary[row] / 6**0.5
     codes = network.code_embedding.weight[batch.tokens[row, :length]]
-    if network.integration == "film" and batch.has_summary[row]:
+    if integration == "film" and batch.has_summary[row]:
         gamma, beta = network.film(summary).chunk(2)
         codes = (1 + gamma) * codes + beta
     events = list(codes + batch.features[row, :length] @ network.feature_embedding.weight.T)
-    if network.integration == "token" and batch.has_summary[row]:
+    if integration == "token" and batch.has_summary[row]:
         events[-1] = network.summary_token(summary)
     angles = [back / 10_000 ** (torch.arange(8) / 8) for back in range(length)]
     events = [event + torch.cat([angle.sin(), angle.cos()]) for event, angle in zip(events, angles, strict=True)]
@@ -49,7 +50,7 @@ def plain_logit(network, batch, row):
         weights |= {f"{name}.{key}": weight for name, part in parts.items() for key, weight in part.named_parameters()}
         states = functional_call(plain, weights, states)
     logit = network.head(network.final_norm(states[0]))[0]
-    if network.integration == "direct":
+    if integration == "direct":
         logit = logit + network.direct[0, 0] + (batch.summary[row] * network.direct[1:, 0]).sum()
     return logit
 
@@ -61,7 +62,7 @@ def test_outputs_and_gradients_equal_a_plain_transformers(integration, layers):
     with torch.no_grad():
         for weight in [*network.parameters(), *network.buffers()]:
             weight += 0.2 * torch.randn_like(weight)
-    fast, plain = network(batch), torch.stack([plain_logit(network, batch, row) for row in range(5)])
+    fast, plain = network(batch), torch.stack([plain_logit(network, integration, batch, row) for row in range(5)])
     torch.testing.assert_close(fast, plain, atol=1e-6, rtol=1e-6)
     gradients = [torch.autograd.grad(logits.square().sum(), list(network.parameters())) for logits in (fast, plain)]
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-5)

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from cachedsum.model.memory import peak_bytes
 from sklearn import metrics as sklearn_metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -14,8 +13,9 @@ from cachedsum.base.storage import Location
 from cachedsum.config.sweep import Architecture, Training
 from cachedsum.data import synthetic
 from cachedsum.data.label_kinds import Binary
-from cachedsum.model import training
+from cachedsum.model import measuring, training
 from cachedsum.model.inputs import Inputs, Summaries
+from cachedsum.model.measuring import peak_bytes
 from cachedsum.model.network import Network
 from cachedsum.tabular.linear import PENALTIES
 from tests.helpers import prepare
@@ -86,7 +86,9 @@ def test_the_seed_alone_decides_a_trial(data):
 
 def test_arms_share_the_batch_order(data, monkeypatch):
     orders, batches = [], training.training_batches
-    monkeypatch.setattr(training, "training_batches", lambda *own: orders.append(own[1].tolist()) or batches(*own))
+    monkeypatch.setattr(
+        training, "training_batches", lambda *given: orders.append(given[1].tolist()) or batches(*given)
+    )
     fit(data)
     fit(data, "token", events=9)
     assert orders[:5] == orders[5:] and orders[0] != orders[2]
@@ -124,7 +126,7 @@ def test_a_batch_in_pieces_has_the_whole_batchs_gradient_and_predictions(data):
         [pieces] = inputs.batches(rows, 64, piece_events)
         assert (len(pieces) > 9) == bool(piece_events)
         training.train_step(network, training.optimiser_for(network, 0.0), pieces, Binary())
-    torch.testing.assert_close(*([weight.grad for weight in own.parameters()] for own in (whole, pieced)))
+    torch.testing.assert_close(*([weight.grad for weight in network.parameters()] for network in (whole, pieced)))
     singly = [training.predict(whole, inputs, rows[[index]], 1)[0] for index in range(64)]
     assert training.predict(whole, inputs, rows, 8) == pytest.approx(singly, abs=1e-6)
 
@@ -137,9 +139,9 @@ def test_summaries_are_standardised_on_train_rows_that_have_one():
 
 def test_step_memory_is_the_same_on_tensors_without_values(monkeypatch):
     arguments = Architecture(), 50, "film", 16, (64, 40), "cpu", Binary()
-    real = training.step_memory_mb.__wrapped__(*arguments)
-    monkeypatch.setattr(training, "_FAKED_ABOVE_EVENTS", 0)
-    assert training.step_memory_mb.__wrapped__(*arguments) == real > 0
+    real = measuring.step_memory_mb.__wrapped__(*arguments)
+    monkeypatch.setattr(measuring, "_FAKED_ABOVE_EVENTS", 0)
+    assert measuring.step_memory_mb.__wrapped__(*arguments) == real > 0
 
 
 def test_peak_memory_counts_what_is_alive_at_once():
@@ -149,7 +151,7 @@ def test_peak_memory_counts_what_is_alive_at_once():
         return torch.zeros(500).view(5, 100) + 1
 
     assert peak_bytes(step, [torch.zeros(10)]) == 4 * (10 + 1_000)
-    short, long = (training.step_memory_mb(SMALL, 20, None, 0, (64, events), "cpu", Binary()) for events in (32, 128))
+    short, long = (measuring.step_memory_mb(SMALL, 20, None, 0, (64, events), "cpu", Binary()) for events in (32, 128))
     assert 3 < long / short < 4.5
 
 

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from cachedsum.runs.workload import encoding_units
-from cachedsum.summaries.summarizers import needed_passages, summarize
 
 from cachedsum.base.errors import CachedsumError, DamagedFileError
 from cachedsum.base.storage import Location
@@ -9,21 +7,26 @@ from cachedsum.data.windows import Window
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import KEY
-from cachedsum.summaries.cache import SummaryCache
+from cachedsum.runs.costs import encoding_units
+from cachedsum.summaries.cache import TextCache
 from tests.data.test_windows import slow_history
 from tests.helpers import at, prepare, random_records, write_meds
+from tests.summaries.making import summarizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["text", "pooled"])
 def test_summaries_are_those_of_the_windows_descriptions(tmp_path, modernbert, kind):
     events, labels = random_records(1, subjects=9)
     data = prepare(write_meds(tmp_path, events, labels), tmp_path / "cache")
-    encoder, cache = Encoder.load(modernbert, "cpu"), SummaryCache(Location.parse(tmp_path), modernbert)
-    passages = needed_passages(kind, data, [Window(4, 5, "distant"), Window(4, 5, "recent")])
+    encoder, cache = Encoder.load(modernbert, "cpu"), TextCache(Location.parse(tmp_path), modernbert)
+    passages = summarizer(kind).passages(data, [Window(4, 5, "distant"), Window(4, 5, "recent")])
     for part in (slice(0, 3), slice(3, None)):
         cache.write(passages.keys[part], encoder.encode(passages.texts(part)))
 
-    summaries, present = summarize(kind, data, Window(4, 5, "recent"), cache.index(passages.keys))
+    window = Window(4, 5, "recent")
+    summaries = summarizer(kind).summarize({}, data, window, cache.index(passages.keys))
+    present = data.cohort.has_window(window)
     assert present.any() and not present.all()
     for (subject, cutoff, _), summary, has_one in zip(sorted(labels), summaries, present, strict=True):
         texts = [f"Code: {row[2][6:]}" for row in slow_history(events, subject, cutoff)[:-4][-5:]]
@@ -35,17 +38,19 @@ def test_summaries_are_those_of_the_windows_descriptions(tmp_path, modernbert, k
 def test_identical_windows_are_encoded_once(tmp_path):
     codes = np.random.default_rng(0).integers(1_000, size=2_000)
     events = [(subject, at(minute), f"C{code}", None) for subject in range(6) for minute, code in enumerate(codes)]
-    data = prepare(write_meds(tmp_path, events, [(own, at(2_000), own < 3) for own in range(6)]), tmp_path / "cache")
+    data = prepare(
+        write_meds(tmp_path, events, [(subject, at(2_000), subject < 3) for subject in range(6)]), tmp_path / "cache"
+    )
     grid = [Window(2**n, s, source) for n in range(3, 9) for s in (128, 256, 512) for source in ("recent", "distant")]
-    passages = needed_passages("text", data, grid)
+    passages = summarizer("text").passages(data, grid)
     assert len(passages) == 21
     units = encoding_units([passages], "cpu", actors=2)
-    assert sorted(index for unit in units for index in range(unit["first"], unit["stop"])) == list(range(21))
+    assert sorted(index for unit in units for index in range(unit.first, unit.stop)) == list(range(21))
 
 
 @pytest.fixture
 def filled(tmp_path):
-    cache = SummaryCache(Location.parse(tmp_path), LanguageModel("model", "revision", "float32"))
+    cache = TextCache(Location.parse(tmp_path), LanguageModel("model", "revision", "float32"))
     random = np.random.default_rng(0)
     keys = np.frombuffer(random.bytes(15 * 16) + bytes([1] + [0] * 15), KEY)  # numpy strips trailing zero bytes
     vectors = random.normal(size=(16, 768)).astype(np.float32)

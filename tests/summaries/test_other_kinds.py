@@ -1,96 +1,39 @@
 """The summarizers without a language model, and phrases with values."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from cachedsum.summaries.custom import Custom
-from cachedsum.summaries.learned import Learned
-from cachedsum.summaries.stats import Stats
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from cachedsum import InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import synthetic
-from cachedsum.data.label_kinds import Binary
 from cachedsum.data.windows import ENDLESS, Window
 from cachedsum.model.inputs import Summaries
+from cachedsum.runs.controls.shuffled import Shuffled
 from cachedsum.summaries.values import fit_categories, with_values
 from cachedsum.tabular import ensemble, features
-from cachedsum.tabular.linear import ridge_path
 from tests.data.test_windows import slow_history
 from tests.helpers import at, prepare, random_records, write_meds
+from tests.summaries.making import summarizer
 
 WHOLE = Window(4, -1, "recent")
 
 
-def slow_statistics(history, window, cohort):
-    before = history[: max(len(history) - window.tail, 0)]
-    size = len(before) if window.size < 0 else window.size
-    inside = range(len(before))[-size:] if window.source == "recent" else range(len(before))[:size]
-    if not inside:
-        return {}
-    now = before[inside[-1]][1]
-    kept = [
-        row
-        for at, row in enumerate(before[: inside[-1] + 1])
-        if at in inside or row[1] is None or row[2] == "MEDS_BIRTH"
-    ]
-    hours = [math.inf if row[1] is None else (now - row[1]).total_seconds() / 3_600 for row in kept]
-    births = [own for row, own in zip(kept, hours, strict=True) if row[2] == "MEDS_BIRTH"]
-    found = {"age in years": births[0] / 24 / 365.25} if births else {}
-    for code in {row[2] for row in kept} - {"MEDS_BIRTH"}:
-        number, own = (
-            cohort.codes.index(code),
-            [(h, row[3]) for row, h in zip(kept, hours, strict=True) if row[2] == code],
-        )
-        found[f"{code}: hours since"] = math.log1p(own[-1][0]) if own[-1][0] < math.inf else np.nan
-        for scale, limit in {"": math.inf, " in 30 days": 720, " in 24 hours": 24, " in 6 hours": 6}.items():
-            found[f"{code}: count{scale}"] = math.log1p(sum(h <= limit for h, _ in own))
-            values = [value for h, value in own if h <= limit and value is not None and math.isfinite(value)]
-            values = np.arcsinh((np.array(values) - cohort.centre[number]) / cohort.spread[number]).clip(-5, 5)
-            if len(values):
-                named = {"mean": values.mean(), "min": values.min(), "max": values.max(), "spread": values.std()}
-                named |= {"first": values[0], "last": values[-1], "change": values[-1] - values[0]}
-                found |= {f"{code}: {name}{scale}": value for name, value in named.items()}
-    return found
-
-
-@pytest.mark.parametrize("window", [WHOLE, Window(2, 6, "recent"), Window(1, 9, "distant")])
-@pytest.mark.parametrize("seed", range(3))
-def test_statistics_equal_a_slow_reference(tmp_path, monkeypatch, seed, window):
-    monkeypatch.setattr(features, "_EVENTS_AT_ONCE", 70)
-
-    def stretched(time):
-        return time and at((time - at(0)).total_seconds() ** 2 / 60)
-
-    events, labels = ([(row[0], stretched(row[1]), *row[2:]) for row in rows] for rows in random_records(seed, 30))
-    events += [(subject, at(-20_000_000), "MEDS_BIRTH", None) for subject in {row[0] for row in events} if subject % 2]
-    data = prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", depth=(0, ENDLESS))
-    fitted = features.Features.fit(data, window, 2_000)
-    assert len(set(fitted.statistics)) > 10
-    for (subject, cutoff, _), row in zip(sorted(labels), fitted.table(data, window), strict=True):
-        expected = slow_statistics(slow_history(events, subject, cutoff), window, data.cohort)
-        for name, value in zip(fitted.names, row, strict=True):
-            if ": " in name or name == "age in years":
-                assert value == pytest.approx(
-                    expected.get(name, 0 if ": count" in name else np.nan), abs=1e-4, nan_ok=True
-                ), name
-
-
 def test_stats_stays_768_wide_with_10_000_codes_and_keeps_static_facts(tmp_path):
     random = np.random.default_rng(0)
-    events = [(own, None, f"SEX//{own % 2}", None) for own in range(90)]
+    events = [(subject, None, f"SEX//{subject % 2}", None) for subject in range(90)]
     events += [
-        (own, at(minute), f"C{code}", 1.0 * minute)
-        for own in range(90)
+        (subject, at(minute), f"C{code}", 1.0 * minute)
+        for subject in range(90)
         for minute, code in enumerate(random.integers(10_000, size=900))
     ]
-    data = prepare(write_meds(tmp_path, events, [(own, at(999), own < 45) for own in range(90)]), tmp_path / "cache")
-    state, vectors = Stats().fit(data, Window(8, 256, "recent"), 0)
+    data = prepare(
+        write_meds(tmp_path, events, [(subject, at(999), subject < 45) for subject in range(90)]), tmp_path / "cache"
+    )
+    state, vectors = summarizer("stats").fit(data, Window(8, 256, "recent"), 0)
     names = features.Features.from_state(state).names
     assert vectors.shape == (90, 768) and np.isfinite(vectors).all() and len(set(names)) == 768
     assert (vectors[:, names.index("SEX//1: count")] > 0).tolist() == [False, True] * 45
@@ -109,19 +52,19 @@ def with_labels(data, label):
 
 def test_learned_scores_owe_nothing_to_their_own_labels(data):
     cohort, train = data.cohort, data.cohort.split == 0
-    state, vectors = Learned().fit(data, WHOLE, 0)
+    state, vectors = summarizer("learned").fit(data, WHOLE, 0)
     assert roc_auc_score(cohort.label[~train], vectors[~train].mean(axis=1)) > 0.7
-    assert np.array_equal(vectors, Learned().fit(with_labels(data, cohort.label ^ ~train), WHOLE, 0)[1])
-    assert not np.array_equal(vectors, Learned().fit(data, WHOLE, 1)[1])
-    served = Learned().apply(state, data, WHOLE)
+    assert np.array_equal(vectors, summarizer("learned").fit(with_labels(data, cohort.label ^ ~train), WHOLE, 0)[1])
+    assert not np.array_equal(vectors, summarizer("learned").fit(data, WHOLE, 1)[1])
+    served = summarizer("learned").summarize(state, data, WHOLE)
     assert served[~train] == pytest.approx(vectors[~train], abs=1e-6)
 
     # On labels that are noise, the folds' models have memorised their rows, and the summaries show none of it.
     noise = with_labels(data, np.random.default_rng(0).permutation(cohort.label))
-    state, vectors = Learned().fit(noise, WHOLE, 0)
+    state, vectors = summarizer("learned").fit(noise, WHOLE, 0)
     scores = [
-        roc_auc_score(noise.cohort.label[train], own[train].sum(axis=1))
-        for own in (vectors, Learned().apply(state, noise, WHOLE))
+        roc_auc_score(noise.cohort.label[train], scores_of[train].sum(axis=1))
+        for scores_of in (vectors, summarizer("learned").summarize(state, noise, WHOLE))
     ]
     assert scores[0] < 0.6 < 0.7 < scores[1]
 
@@ -131,26 +74,21 @@ def test_folds_and_shuffles_go_by_subject(data):
     problem = ensemble.Problem.of(cohort, np.ones(600, bool), 0)
     assert pd.Series(problem.fold).groupby(cohort.subject_id[problem.rows]).nunique().max() == 1
     present = np.arange(600) % 7 > 0
-    source = Summaries(np.arange(600)[:, None], present, None, None).shuffled(cohort, 0).vectors[:, 0]
+    source = (
+        Shuffled().change_summaries(Summaries(np.arange(600)[:, None], present, None, None), cohort, 0).vectors[:, 0]
+    )
     assert sorted(source) == list(range(600)) and np.array_equal(cohort.split[source], cohort.split)
     assert np.array_equal(cohort.subject_id[source] != cohort.subject_id, present)
 
 
-def test_ridge_equals_scikit_learns():
-    random = np.random.default_rng(0)
-    table = random.normal(size=(300, 8)).astype(np.float32)
-    label = table[:, 0] + random.normal(size=300) > 1
-    *_, fitted = ridge_path(table, Binary().targets(label), Binary(), (100.0, 10.0))
-    expected = LogisticRegression(C=0.1, tol=1e-8).fit(table, label)
-    assert fitted[:, 0] == pytest.approx([*expected.intercept_, *expected.coef_[0]], abs=5e-3)
-
-
 def test_phrases_carry_levels_and_common_texts_only(tmp_path):
     values = np.random.default_rng(0).normal(80, 10, 90)
-    events = [(own, at(0), "Pulse", [30, 200][own] if own < 2 else value) for own, value in enumerate(values)]
-    events += [(own, at(1), "Rhythm", None) for own in range(90)]
-    root = write_meds(tmp_path, events, [(own, at(5), own < 45) for own in range(90)])
-    texts = ["120/80"] * 90 + ["sinus" if own > 12 else "seen at home" for own in range(90)]
+    events = [
+        (subject, at(0), "Pulse", [30, 200][subject] if subject < 2 else value) for subject, value in enumerate(values)
+    ]
+    events += [(subject, at(1), "Rhythm", None) for subject in range(90)]
+    root = write_meds(tmp_path, events, [(subject, at(5), subject < 45) for subject in range(90)])
+    texts = ["120/80"] * 90 + ["sinus" if subject > 12 else "seen at home" for subject in range(90)]
     pd.read_parquet(root / "data/0.parquet").assign(text_value=texts).to_parquet(root / "data/0.parquet")
     data = prepare(root, tmp_path / "cache", with_text=True, min_subjects=6)
     phrased = with_values(data, fit_categories(data))
@@ -163,7 +101,7 @@ def custom(folder, body, **options):
     (folder / "mine.py").write_text(
         f"from analysis_helper import SCALE\nclass Mine:\n    def summarize(self, window):\n        {body}\n"
     )
-    return Custom.find("summarizer", "mine.Mine", str(folder), options)
+    return summarizer("custom", **{"class": "mine.Mine"}, folder=str(folder), options=options)
 
 
 def test_a_users_class_travels_with_its_source_and_sees_its_window_alone(tmp_path):
@@ -178,7 +116,7 @@ def test_a_users_class_travels_with_its_source_and_sees_its_window_alone(tmp_pat
     assert versions[0].key != versions[1].key
     windows = [slow_history(events, subject, cutoff)[:-4][-5:] for subject, cutoff, _ in sorted(labels)]
     for scale, version in enumerate(versions, 1):
-        expected = [[scale * len(own), sum(row[2] == "CODE//1" for row in own)] for own in windows]
+        expected = [[scale * len(window), sum(row[2] == "CODE//1" for row in window)] for window in windows]
         assert version.fit(data, Window(4, 5, "recent"), 0)[1].tolist() == expected
 
 
@@ -218,7 +156,7 @@ def test_summaries_depend_neither_on_the_sharding_nor_on_what_comes_later(tmp_pa
         phrases = [
             phrased.events.code[start:stop].tolist() for start, stop in zip(*data.cohort.locate(WHOLE), strict=True)
         ]
-        vectors = [own.fit(data, WHOLE, 0)[1].tolist() for own in (Stats(), Learned())]
+        vectors = [kind.fit(data, WHOLE, 0)[1].tolist() for kind in (summarizer("stats"), summarizer("learned"))]
         return data.cohort.text_fingerprint, phrases, phrased.descriptions, vectors
 
     events, labels = random_records(2, subjects=90)

@@ -49,7 +49,7 @@ def across_splits(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> Iter
             f"{len(repeated):,} of the {scored:,} subjects in tuning and held_out repeat the record of a subject in "
             "another split, so a model is tested on patients that it has seen."
         )
-        is_certain = len(repeated) >= max(_CERTAIN_SHARE * scored, _CERTAIN_SUBJECTS)
+        is_certain = len(repeated) >= max(_CERTAIN_SHARE * int(scored), _CERTAIN_SUBJECTS)
         example = int(rows[original]), int(rows[repeated[0]])
         yield Finding("repeats", "repeated subjects", text, is_certain, example_rows=example)
 
