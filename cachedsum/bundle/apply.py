@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,10 +18,7 @@ from cachedsum.data.splits import UNLISTED, Splits
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import Passages
 
-if TYPE_CHECKING:
-    from cachedsum.encoder.encoder import Encoder
-
-_TEXTS_AT_ONCE = 256
+_TEXTS_AT_ONCE, _MOST_REMEMBERED = 256, 100_000
 
 
 @dataclass(frozen=True)
@@ -143,7 +139,8 @@ def _summaries(bundle: Bundle, data: TaskData) -> np.ndarray:
     summarizer, encoded = bundle.summarizer, None
     assert summarizer
     if summarizer.language_model:
-        encoded = _EncodedNow(summarizer.language_model, summarizer.passages(data, [bundle.window], bundle.state))
+        encoded = _encoded_here(summarizer.language_model)
+        encoded.add(summarizer.passages(data, [bundle.window], bundle.state))
     summaries = summarizer.summarize(bundle.state, data, bundle.window, encoded)
     if not np.isfinite(summaries).all():
         raise CachedsumError("A summary is not finite. Check the language model's weights and precision.")
@@ -157,22 +154,26 @@ def _outputs(bundle: Bundle, data: TaskData, tail: slice, summary: np.ndarray | 
     return bundle.predictor.outputs({"summary": summary, "previous_time": np.datetime64(previous, "us")}, events)
 
 
-class _EncodedNow:
-    """Passages that are encoded in this process, and kept in memory alone."""
+class _EncodedHere:
+    """Passages that are encoded in this process. They are remembered, since shards share many of them."""
 
-    def __init__(self, model: LanguageModel, passages: Passages) -> None:
-        parts = (passages.texts(slice(at, at + _TEXTS_AT_ONCE)) for at in range(0, len(passages), _TEXTS_AT_ONCE))
-        self._keys, self._vectors = passages.keys, np.concatenate(list(map(_encoder(model).encode, parts)))
+    def __init__(self, model: LanguageModel) -> None:
+        import torch
+
+        from cachedsum.encoder.encoder import Encoder
+
+        self._encoder = Encoder.load(model, "cuda" if torch.cuda.is_available() else "cpu")
+        self._vectors: dict[bytes, np.ndarray] = {}
+
+    def add(self, passages: Passages) -> None:
+        if len(self._vectors) > _MOST_REMEMBERED:
+            self._vectors.clear()
+        new = passages.take(np.array([key not in self._vectors for key in passages.keys.tolist()], bool))
+        for part in (slice(at, at + _TEXTS_AT_ONCE) for at in range(0, len(new), _TEXTS_AT_ONCE)):
+            self._vectors.update(zip(new.keys[part].tolist(), self._encoder.encode(new.texts(part)), strict=True))
 
     def vectors(self, keys: np.ndarray) -> np.ndarray:
-        order = np.argsort(self._keys)
-        return self._vectors[order[np.searchsorted(self._keys, keys, sorter=order)]]
+        return np.stack([self._vectors[key] for key in keys.tolist()])
 
 
-@lru_cache(1)
-def _encoder(model: LanguageModel) -> "Encoder":
-    import torch
-
-    from cachedsum.encoder.encoder import Encoder
-
-    return Encoder.load(model, "cuda" if torch.cuda.is_available() else "cpu")
+_encoded_here = lru_cache(1)(_EncodedHere)
