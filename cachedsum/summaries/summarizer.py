@@ -93,7 +93,7 @@ class Summarizer(ABC):
         """[rows, width] float32. The summary of an empty window is not used."""
 
     def save(self, state: State, file: Location) -> None:
-        file.write_arrays(state)
+        file.write_arrays(state or {"nothing": np.empty(0)})  # Arrow cannot read an archive without members
 
     def load(self, file: Location) -> State:
         return file.read_arrays()

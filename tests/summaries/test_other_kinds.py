@@ -163,3 +163,11 @@ def test_summaries_depend_neither_on_the_sharding_nor_on_what_comes_later(tmp_pa
     last = {subject: cutoff for subject, cutoff, _ in sorted(labels)}
     changed = [row if row[1] is None or row[1] <= last[row[0]] else (*row[:3], 1e9) for row in events]
     assert seen("whole", events, 1) == seen("sharded", changed, 7)
+
+
+def test_a_state_can_be_saved_and_loaded_even_if_it_is_empty(tmp_path):
+    kind, file = summarizer("stats"), Location.parse(tmp_path / "state.npz")
+    kind.save({"codes": np.arange(3)}, file)
+    assert kind.load(file)["codes"].tolist() == [0, 1, 2]
+    kind.save({}, file)
+    assert not any(array.size for array in kind.load(file).values())
