@@ -7,7 +7,7 @@ import pandas as pd
 
 from .findings import DESIGN_AXES, Findings
 from .rendering import Table
-from .run import AXES, MAIN_ARMS
+from .run import AXES, SERVED_ARMS
 from .wording import axis_statement, configuration_name
 
 COSTS = {"inference_kb": ("Memory", "KB"), "inference_ms": ("Latency", "ms")}
@@ -16,7 +16,7 @@ _STEPS = (1, 1.5, 2, 3, 5, 7)
 
 def models(findings: Findings) -> pd.DataFrame:
     """One row per baseline, cached or oracle configuration, with its scores and costs over the seeds."""
-    done = findings.trials(arm=MAIN_ARMS)
+    done = findings.trials(arm=SERVED_ARMS)
     _, column, sign = findings.criterion_of(done)
     done = done.assign(merit=sign * done[column], tuning=done[column], score=done[findings.measure.column])
     how = dict.fromkeys(("merit", "tuning", "score"), "mean") | dict.fromkeys(COSTS, "min")

@@ -44,7 +44,7 @@ def chosen_model(findings: Findings) -> Choice | None:
         sentences.append(f"The best {other_name} has {other[column].mean():.3f}.")
     if not is_enough:
         kept = ", so the cached model was kept" if baseline_is_better else ""
-        sentences.append(f"That is too little evidence to rank models by{kept}.")
+        sentences.append(f"The tuning split gives too little evidence to rank the models{kept}.")
     seed = f", whose seed ({trial.seed}) is the one nearest to that mean" if len(trials) > 1 else ""
     return Choice(trial.trial_id, " ".join([*sentences, f"It is trial {trial.trial_id}{seed}."]))
 

@@ -12,7 +12,7 @@ import pandas as pd
 from .errors import AnalysisError
 from .measures import Measure
 from .paired import ALPHA, MIN_SUBJECTS_PER_CLASS, PairedTest, by_seed, holm
-from .run import AXES, MAIN_ARMS, NAMED_AXES, Run, load
+from .run import AXES, SERVED_ARMS, TEXT_AXES, Run, load
 from .wording import value_name
 
 MARGIN = 0.01
@@ -135,7 +135,7 @@ def adjust(family: Sequence[Comparison]) -> list[Comparison]:
 def describe(selection: Selection) -> str:
     values = {axis: selection[axis] for axis in AXES if axis in selection and axis != "task"}
     return ", ".join(
-        str(value) if axis in NAMED_AXES else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
+        str(value) if axis in TEXT_AXES else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
         for axis, value in values.items()
     )
 
@@ -144,7 +144,7 @@ def _side(run: Run, selection: Selection) -> pd.DataFrame:
     """Never the trials that a search drew, and controls only if they are asked for."""
     trials = run.select(**selection)
     if "arm" not in selection and "lag" not in selection:
-        trials = trials[trials.arm.isin(MAIN_ARMS)]
+        trials = trials[trials.arm.isin(SERVED_ARMS)]
     return trials[trials.stage != "search"]
 
 

@@ -21,10 +21,10 @@ from .wording import ALL
 FORMAT_VERSION = 1
 SETTINGS = ("max_epochs", "patience", "learning_rate", "batch_size", "width", "layers", "heads", "dropout")
 AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage", *SETTINGS)
-MAIN_ARMS = ("baseline", "cached", "oracle")
+SERVED_ARMS = ("baseline", "cached", "oracle")
 """Every other arm is a control."""
-NAMED_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
-_WHOLE_NUMBERS = {*AXES, "number"} - {*NAMED_AXES, "learning_rate", "dropout"}
+TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
+_WHOLE_NUMBERS = {*AXES, "number"} - {*TEXT_AXES, "learning_rate", "dropout"}
 
 
 class Run:
@@ -99,11 +99,11 @@ class Run:
     def values(self, axis: str, **axes: Any) -> list[Any]:
         """The planned values of an axis: names in the sweep's order, and numbers in rising order with "all" last."""
         values = self.select(None, **axes)[axis].dropna().unique().tolist()
-        return values if axis in NAMED_AXES else sorted(values, key=lambda value: (value == ALL, value))
+        return values if axis in TEXT_AXES else sorted(values, key=lambda value: (value == ALL, value))
 
     @property
     def controls(self) -> list[str]:
-        return [arm for arm in self.values("arm") if arm not in MAIN_ARMS]
+        return [arm for arm in self.values("arm") if arm not in SERVED_ARMS]
 
     def predictions(self, trial_id: str) -> pd.DataFrame:
         """A trial's held-out predictions. This is patient-level data."""

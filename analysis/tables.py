@@ -12,7 +12,7 @@ from .comparison import MARGIN
 from .findings import DESIGN_AXES, Findings
 from .provenance import audit, cohort, encoding, missing
 from .rendering import DIFFERENCE, Table, table_of_tests
-from .run import MAIN_ARMS
+from .run import SERVED_ARMS
 from .wording import ALL, axis_name, axis_statement, configuration_name, value_name
 
 _BASELINE_AND_CACHED = {"Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
@@ -153,7 +153,7 @@ def _by_n(findings: Findings, column: str) -> pd.DataFrame:
 
 def memory(findings: Findings) -> Table | None:
     rows = _by_n(findings, "peak_memory_mb")
-    columns = {"N": "{N:d}"} | {arm.capitalize(): f"{{{arm}:,.1f}}" for arm in MAIN_ARMS if arm in rows}
+    columns = {"N": "{N:d}"} | {arm.capitalize(): f"{{{arm}:,.1f}}" for arm in SERVED_ARMS if arm in rows}
     columns |= {"Oracle's events": "{oracle_events:.0f}"} if "oracle" in rows else {}
     caption = "MB of tensors at the peak of one training step on a whole batch, measured in isolation."
     return Table("Memory by N", caption, rows, columns) if len(findings.done) else None

@@ -16,7 +16,7 @@ SummarizerKind = Literal[KindWithLanguageModel, "stats", "learned", "custom"]
 
 Source = Literal["recent", "distant"]
 Precision = Literal["float32", "bfloat16", "float16"]
-KindName = Literal["binary", "multiclass", "regression"]
+LabelKindName = Literal["binary", "multiclass", "regression"]
 DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
 LeadingZeros = Literal["ignore", "keep"]

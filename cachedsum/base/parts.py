@@ -5,5 +5,5 @@ from typing import Any
 
 
 def find_part(package: str, name: str) -> Any:
-    """The class `NoTail` in the package's `no_tail.py`, for example. So a new part needs no entry in any table."""
+    """The class `NoTail` in the package's `no_tail.py`, for example."""
     return getattr(import_module(f"{package}.{name}"), name.title().replace("_", ""))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -49,8 +50,8 @@ class Answer:
 class Applied:
     answers: dict[int, Answer] = field(default_factory=dict)
     """By the row's place in the labels."""
-    events: int = 0
-    known_events: int = 0
+    event_count: int = 0
+    known_count: int = 0
 
 
 def apply_to_shard(shard: Shard, request: Request) -> Applied:
@@ -113,22 +114,10 @@ def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskDa
     descriptions = [entry.description if entry else next(unlisted) for entry in entries]
 
     # No summarizer reads labels, splits or counts except to fit.
-    no_labels, no_counts = np.zeros(len(rows)), np.zeros(len(entries))
-    cohort = Cohort(
-        "",
-        timeline.codes,
-        subject_id,
-        time,
-        no_labels,
-        no_labels,
-        end - first,
-        first,
-        end,
-        no_counts,
-        no_counts,
-        centre,
-        spread,
-    )
+    per_row, per_code = np.zeros(len(rows)), np.zeros(len(entries))
+    unread = {"label": per_row, "split": per_row, "split_counts": per_code, "train_subjects": per_code}
+    histories: dict[str, Any] = {"length": end - first, "first": first, "end": end, **unread}
+    cohort = Cohort("", timeline.codes, subject_id, time, centre=centre, spread=spread, **histories)
     value, code = finite_or_nan(timeline.value), timeline.code
     events = Events(code, time_gaps(timeline, np.arange(len(code))), scale_values(value, centre[code], spread[code]))
     text = np.empty(0, np.int32) if timeline.text is None else timeline.text

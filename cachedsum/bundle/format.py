@@ -81,6 +81,7 @@ class About(BaseModel):
     reason: str = ""
     known_share: float | None = None
     events: int
+    """How many of the last events the network reads."""
     summarizer: BundledSummarizer | None
     summary_width: int
     exclude: list[str]

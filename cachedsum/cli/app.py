@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import cachedsum
-from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, KindName, LeadingZeros, TimeUnit
+from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, LabelKindName, LeadingZeros, TimeUnit
 from cachedsum.base.errors import InputError, explain, without_patient_data
 
 app = typer.Typer(
@@ -124,14 +124,9 @@ def cache(
 ) -> None:
     """List what is cached, and delete it on request."""
     from cachedsum.cli import display
+    from cachedsum.commands.cache import delete_entries
 
-    entries, to_delete = cachedsum.list_cache(folder), set(delete or ())
-    if unknown := to_delete - {"all", *(entry.id for entry in entries)}:
-        raise InputError(f"The cache has no entry {min(unknown)}. Run without --delete to list the ids.")
-    for entry in entries:
-        if to_delete & {"all", entry.id}:
-            entry.delete()
-    display.show_cache(cachedsum.list_cache(folder) if to_delete else entries)
+    display.show_cache(delete_entries(folder, delete) if delete else cachedsum.list_cache(folder))
 
 
 @app.command()
@@ -216,7 +211,7 @@ def csv(
     label_subject: Annotated[str | None, _column("The id in the label tables.  [default: as --subject]")] = None,
     label_time: Annotated[str, _column("When the prediction is made.")] = "prediction_time",
     label: Annotated[str | None, _column("The outcome.  [default: label, or MEDS's value columns]")] = None,
-    kind: Annotated[KindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
+    kind: Annotated[LabelKindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
     time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,

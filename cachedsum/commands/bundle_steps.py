@@ -96,12 +96,12 @@ def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> tupl
     )
     if request.splits and not answers:
         raise InputError("--split: none of the label rows is in that split. Choose another, or leave the option out.")
-    if not (events := sum(part.events for part in parts)):
+    if not (events := sum(part.event_count for part in parts)):
         raise InputError(
             f"No row of {labels.files[0]} has an event up to its time. Check that it was made from {dataset.root}."
         )
     known, least = (
-        sum(part.known_events for part in parts) / events,
+        sum(part.known_count for part in parts) / events,
         least_known_share(request.bundle.about.known_share),
     )
     if not known or known < least:

@@ -48,6 +48,17 @@ def list_cache(cache: PathLike | None = None) -> list[CacheEntry]:
     return entries
 
 
+def delete_entries(cache: PathLike | None, ids: list[str]) -> list[CacheEntry]:
+    """An id can be `all`. Returns what is left."""
+    entries = list_cache(cache)
+    if unknown := set(ids) - {"all", *(entry.id for entry in entries)}:
+        raise InputError(f"The cache has no entry {min(unknown)}. Run without --delete to list the ids.")
+    for entry in entries:
+        if "all" in ids or entry.id in ids:
+            entry.delete()
+    return list_cache(cache)
+
+
 def _cache_entry(kind: str, folder: Location) -> CacheEntry | None:
     found = {} if folder.is_file() else folder.files()
     files = [file for file in found if re.fullmatch(_CACHE_FILES[kind], file.relative_to(folder.parent))]

@@ -22,9 +22,9 @@ def encode(
 
     Returns, per summarizer, its `distinct_texts`, how many were `encoded` now, and their `bytes` in the cache.
     """
-    settings, reporter = load_sweep(sweep, overrides), Reporter(quiet)
-    folder, earlier = steps.earlier_run(settings, out)
-    opened = OpenSweep.open(settings, earlier, folder.root)
+    loaded, reporter = load_sweep(sweep, overrides), Reporter(quiet)
+    folder, earlier = steps.earlier_run(loaded, out)
+    opened = OpenSweep.open(loaded, earlier, folder.root)
     with Cluster.for_sweep(opened, address, reporter) as cluster:
         precision = steps.choose_precision(opened, earlier, cluster)
         cohorts = steps.prepare(opened, cluster)

@@ -18,7 +18,6 @@ from cachedsum.data.label_kinds import METRICS
 from cachedsum.runs.analysis_package import analysis, analysis_errors_as_bad_input
 from cachedsum.runs.cells import SERVED_ARMS
 from cachedsum.runs.folder import RunFolder
-from cachedsum.runs.outcome import PENDING
 from cachedsum.runs.trials import Row, Trial
 
 if TYPE_CHECKING:
@@ -46,8 +45,13 @@ def export(
         results = analysis.load(run)
     trial_id, reason = (trial, f"Trial {trial} was named for export.") if trial else _choose(results, task)
     manifest, sweep = results.manifest, results.manifest["sweep"]
-    chosen = _find_trial(trial_id, status(run).trials, manifest)
-    outcome, of_task = folder.finished(trial_id) or PENDING, manifest["tasks"][chosen.task]
+    progress = status(run)
+    chosen = _find_trial(trial_id, progress.trials, manifest)
+    if task and task != chosen.task:
+        raise InputError(f"--trial {trial_id} is of the task {chosen.task}. Leave out --task, or name another trial.")
+    if not trial and not progress.complete:
+        reason += " The run is incomplete, so the choice was among its finished trials."
+    outcome, of_task = folder.outcomes([trial_id])[trial_id], manifest["tasks"][chosen.task]
 
     vocabulary = folder.vocabulary(of_task["fingerprint"]).to_pylist()
     _check_rarity(vocabulary, of_task, min_subjects, sweep["min_subjects"])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cachedsum.base.choices import DateOrder, DecimalMark, KindName, LeadingZeros, TimeUnit
+from cachedsum.base.choices import DateOrder, DecimalMark, LabelKindName, LeadingZeros, TimeUnit
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.data import tables, writer
@@ -45,7 +45,7 @@ def import_csv(
     label_subject: str | None = None,
     label_time: str = "prediction_time",
     label: str | None = None,
-    kind: KindName | None = None,
+    kind: LabelKindName | None = None,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
     time_unit: TimeUnit | None = None,

@@ -66,12 +66,12 @@ def init(
     draft = {"name": "draft", "data": str(root), "tasks": tasks, "grid": {"N": 8}}
     draft["summarizers"] = {"recommended": {"kind": "learned", "S": "all"}}  # so that whole histories are audited
     draft |= {"exclude": list(exclude), "delay": {pattern: duration for pattern, (duration, _) in delay.items()}}
-    sweep = OpenSweep.open(load_sweep(draft))
-    with Cluster.for_sweep(sweep, address, Reporter(quiet)) as cluster:
+    opened = OpenSweep.open(load_sweep(draft))
+    with Cluster.for_sweep(opened, address, Reporter(quiet)) as cluster:
         hardware = cluster.start().hardware
         cores, about = None if hardware.device == "cuda" else hardware.slots(1, 1), str(hardware)
-        cohorts = steps.prepare(sweep, cluster)
-        plan = Plan(sweep, cohorts, steps.audit(sweep, cohorts, cluster), hardware.best_precision())
+        cohorts = steps.prepare(opened, cluster)
+        plan = Plan(opened, cohorts, steps.audit(opened, cohorts, cluster), hardware.best_precision())
 
     def path(place: str) -> str:
         is_near = file.is_local and place.startswith(f"{file.parent.parent.path.rstrip('/')}/")

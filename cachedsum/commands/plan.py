@@ -43,9 +43,9 @@ def plan(
 
     It prepares the data, which `run` then finds in the cache, and writes nothing to `out`.
     """
-    settings = load_sweep(sweep, overrides)
-    folder, earlier = steps.earlier_run(settings, out)
-    opened = OpenSweep.open(settings, earlier, folder.root)
+    loaded = load_sweep(sweep, overrides)
+    folder, earlier = steps.earlier_run(loaded, out)
+    opened = OpenSweep.open(loaded, earlier, folder.root)
     with Cluster.for_sweep(opened, address, Reporter(quiet)) as cluster:
         workers = cluster.start()
         precision = steps.choose_precision(opened, earlier, cluster)
@@ -58,7 +58,7 @@ def plan(
         data = steps.load_events(planned, cluster)
         summarizers = {name: _summarizer_cost(workers, planned, name, data, to_summarise) for name in planned.stores}
         return {
-            "name": settings.name,
+            "name": loaded.name,
             "synthetic": opened.is_synthetic,
             "splits": opened.splits.describe(),
             "tasks": {task: _without_patients(planned.describe(task)) for task in cohorts},
@@ -66,7 +66,7 @@ def plan(
             "trials": len(trials),
             "trials_by_arm": dict(Counter("search" if trial.stage == "search" else trial.arm for trial, _ in trials)),
             "trials_done": len(trials) - len(to_run),
-            "pointless_cells": [cell for task in cohorts for cell in pointless_cells(task, cohorts[task], settings)],
+            "pointless_cells": [cell for task in cohorts for cell in pointless_cells(task, cohorts[task], loaded)],
             "summarizers": summarizers,
             "hardware": str(workers.hardware),
             "device": workers.hardware.device,

@@ -28,16 +28,16 @@ def predict(
 ) -> int:
     """Write a prediction for every label row, or for those of one `split`. Returns how many there are."""
     target, reporter = bundle_steps.check_output("predict", out, data, labels), Reporter(quiet)
-    model, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
+    opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
-        model, dataset, labels, split, splits, descriptions, reporter, wants_outputs=True
+        opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=True
     )
     rows, answers = bundle_steps.apply_bundle(request, dataset, reporter)
 
     given, kind = request.labels, request.labels.kind
     if (lacks_outcome := ~given.has_outcome[rows]).any():
         reporter.note(f"{lacks_outcome.sum():,} label rows have no outcome, and get a null for it.")
-    without_events = model.predictor.outputs(None, [])
+    without_events = opened.predictor.outputs(None, [])
     outputs = np.array([without_events if answer.outputs is None else answer.outputs for answer in answers])
     columns = {"subject_id": given.subject_id[rows], "prediction_time": writer.timestamps(given.prediction_time[rows])}
     columns |= kind.label_column(given.value[rows], lacks_outcome)

@@ -47,13 +47,13 @@ def run(
 
     Failed trials do not raise; `status.failures` lists them. Bad input raises `InputError`.
     """
-    settings, reporter = load_sweep(sweep, overrides), Reporter(quiet)
-    folder = RunFolder.of(settings, out)
+    loaded, reporter = load_sweep(sweep, overrides), Reporter(quiet)
+    folder = RunFolder.of(loaded, out)
     refuse_job_upload("--out", folder.root)
-    opened = OpenSweep.open(settings, folder.manifest_of(settings), folder.root)
+    opened = OpenSweep.open(loaded, folder.manifest_of(loaded), folder.root)
 
     with Lease(folder.root) as lease:
-        earlier = folder.manifest_of(settings)  # again, as another driver may have had the folder until now
+        earlier = folder.manifest_of(loaded)  # again, as another driver may have had the folder until now
         with Cluster.for_sweep(opened, address, reporter, folder.root) as cluster:
             precision = steps.choose_precision(opened, earlier, cluster)
             cohorts = steps.prepare(opened, cluster)
@@ -70,8 +70,8 @@ def run(
                 result_grid = _summarise_and_train(record, cluster)
             else:
                 record.begin()
-        _check_winners(record)
         report_file = report(str(folder.root))
+    _check_winners(record)
     return RunResult(str(folder.root), status(str(folder.root)), report_file, result_grid)
 
 

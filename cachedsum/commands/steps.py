@@ -37,30 +37,30 @@ def earlier_run(sweep: Sweep, out: PathLike | None) -> tuple[RunFolder, "Manifes
     return folder, manifest if manifest and manifest["sweep"]["name"] == sweep.name else None
 
 
-def choose_precision(sweep: OpenSweep, earlier: "Manifest | None", cluster: Cluster) -> Precision:
+def choose_precision(opened: OpenSweep, earlier: "Manifest | None", cluster: Cluster) -> Precision:
     """A run keeps its first choice."""
-    if (wanted := sweep.settings.resources.precision) != "auto":
+    if (wanted := opened.sweep.resources.precision) != "auto":
         return wanted
     return earlier["precision"] if earlier else cluster.start().hardware.best_precision()
 
 
-def prepare(sweep: OpenSweep, cluster: Cluster) -> dict[str, Cohort]:
+def prepare(opened: OpenSweep, cluster: Cluster) -> dict[str, Cohort]:
     """Cut each shard down to the histories that the tasks need, in the cache."""
-    _fill_cache(sweep, cluster)
-    return {name: _repairing(sweep, cluster, task, task.load_cohort) for name, task in sweep.tasks.items()}
+    _fill_cache(opened, cluster)
+    return {name: _repairing(opened, cluster, task, task.load_cohort) for name, task in opened.tasks.items()}
 
 
-def _fill_cache(sweep: OpenSweep, cluster: Cluster) -> None:
-    shards = sweep.dataset.shards
-    if unextracted := [(task, shard) for task in sweep.aces_tasks for shard in task.missing_shards()]:
+def _fill_cache(opened: OpenSweep, cluster: Cluster) -> None:
+    shards = opened.dataset.shards
+    if unextracted := [(task, shard) for task in opened.aces_tasks for shard in task.missing_shards()]:
         workers = cluster.start()
-        sweep.aces_tasks[0].folder.parent.keep_from_uploads()
-        jobs = [partial(extract_labels, sweep.aces_tasks.index(task), shard) for task, shard in unextracted]
+        opened.aces_tasks[0].folder.parent.keep_from_uploads()
+        jobs = [partial(extract_labels, opened.aces_tasks.index(task), shard) for task, shard in unextracted]
         with cluster.reporter.timed("prepare"):
             workers.run_jobs(
-                "Running ACES on shards", jobs, [shards[shard].size for _, shard in unextracted], sweep.aces_tasks
+                "Running ACES on shards", jobs, [shards[shard].size for _, shard in unextracted], opened.aces_tasks
             )
-    tasks = list(sweep.tasks.values())
+    tasks = list(opened.tasks.values())
     if missing := sorted(set().union(*(task.missing_shards() for task in tasks))):
         workers = cluster.start()
         tasks[0].folder.parent.keep_from_uploads()
@@ -73,36 +73,36 @@ def extract_labels(task: int, shard: int, tasks: list[AcesTask]) -> None:
     tasks[task].extract(shard)
 
 
-def _repairing(sweep: OpenSweep, cluster: Cluster, task: PreparedTask, load: Callable[[], T]) -> T:
+def _repairing(opened: OpenSweep, cluster: Cluster, task: PreparedTask, load: Callable[[], T]) -> T:
     try:
         return load()
     except DamagedFileError:
         cluster.reporter.note(f"The cache's prepared data for {task.name} is damaged, and is made again.")
         task.folder.delete()
-        _fill_cache(sweep, cluster)
+        _fill_cache(opened, cluster)
         return load()
 
 
-def audit(sweep: OpenSweep, cohorts: dict[str, Cohort], cluster: Cluster) -> dict[str, dict[str, Any]]:
+def audit(opened: OpenSweep, cohorts: dict[str, Cohort], cluster: Cluster) -> dict[str, dict[str, Any]]:
     """Look for leakage in each task, unless the cache has the answer."""
-    audits, tails = {}, sorted(sweep.settings.tails)
-    for name, task in sweep.tasks.items():
-        file = task.folder / f"audit-{digest(checks.VERSION, cohorts[name].fingerprint, sweep.reach, tails)}.json"
+    audits, tails = {}, sorted(opened.sweep.tails)
+    for name, task in opened.tasks.items():
+        file = task.folder / f"audit-{digest(checks.VERSION, cohorts[name].fingerprint, opened.reach, tails)}.json"
         try:
             found = file.read_json()
         except (FileNotFoundError, ValueError):
             with cluster.reporter.timed("audit"):
-                data = _repairing(sweep, cluster, task, partial(task.load_data, cohorts[name], [], raw=True))
-                file.write_json(found := checks.audit(data, sweep.reach, tails))
-        audits[name] = leakage.with_acceptance(found, sweep.settings.accept_leakage.get(name, []))
+                data = _repairing(opened, cluster, task, partial(task.load_data, cohorts[name], [], raw=True))
+                file.write_json(found := checks.audit(data, opened.reach, tails))
+        audits[name] = leakage.with_acceptance(found, opened.sweep.accept_leakage.get(name, []))
     return audits
 
 
 def introduce(plan: Plan, reporter: Reporter) -> None:
     """Tell the user what the data is like."""
-    if plan.sweep.is_synthetic:
+    if plan.opened.is_synthetic:
         reporter.note("The data is SYNTHETIC, with a signal planted in each history. It says nothing about patients.")
-    reporter.note(f"Splits: {plan.sweep.splits.describe()}.")
+    reporter.note(f"Splits: {plan.opened.splits.describe()}.")
     for task, cohort in plan.cohorts.items():
         about = plan.describe(task)
         sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in about["splits"].items())
@@ -122,14 +122,14 @@ def introduce(plan: Plan, reporter: Reporter) -> None:
 
 def load_events(plan: Plan, cluster: Cluster) -> dict[str, TaskData]:
     """Times and raw values double the memory, so they are loaded only if something reads them."""
-    sweep = plan.sweep
-    raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in sweep.summarizers.values())
-    raw = raw or bool(sweep.settings.controls.history_models())
+    opened = plan.opened
+    raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in opened.summarizers.values())
+    raw = raw or bool(opened.sweep.controls.history_models())
     return {
         name: _repairing(
-            sweep, cluster, task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw)
+            opened, cluster, task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw)
         )
-        for name, task in sweep.tasks.items()
+        for name, task in opened.tasks.items()
     }
 
 

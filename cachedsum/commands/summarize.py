@@ -28,9 +28,9 @@ def summarize(
 ) -> int:
     """The offline step alone: write each label row's `summary` and `previous_time`. Returns how many there are."""
     target, reporter = bundle_steps.check_output("summarize", out, data, labels), Reporter(quiet)
-    model, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
+    opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
-        model, dataset, labels, split, splits, descriptions, reporter, wants_outputs=False
+        opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=False
     )
     rows, answers = bundle_steps.apply_bundle(request, dataset, reporter)
 
@@ -40,7 +40,7 @@ def summarize(
         "prediction_time": writer.timestamps(given.prediction_time[rows], zone),
         "summary": pa.array([answer.summary for answer in answers], pa.list_(pa.float32())),
         "previous_time": writer.timestamps(np.array([answer.previous_time for answer in answers]), zone),
-        "trial_id": pa.repeat(model.about.trial.trial_id, len(rows)),
+        "trial_id": pa.repeat(opened.about.trial.trial_id, len(rows)),
     }
     columns |= source_id_column(dataset.subject_map().source_ids(given.subject_id), given.subject_id[rows])
     target.write_table(pa.table(columns), {bundle_steps.WRITTEN_BY: "summarize"})

@@ -11,8 +11,8 @@ from cachedsum.base.choices import (
     ALL,
     MIN_SUBJECTS,
     IntegrationName,
-    KindName,
     KindWithLanguageModel,
+    LabelKindName,
     Precision,
     Source,
     SummarizerKind,
@@ -53,7 +53,7 @@ class Synthetic(Section):
 class TaskSettings(Section):
     labels: Text
     """A label table or a folder of them, an ACES task file, or `builtin:NAME`."""
-    kind: AnyCase[KindName] | None = None
+    kind: AnyCase[LabelKindName] | None = None
     """By default it follows from the labels' column."""
     column: Text | None = None
     predicates: Text | None = None
@@ -130,7 +130,7 @@ SETTINGS = (*Training.model_fields, *Architecture.model_fields)
 
 
 class SettingAxes(Section):
-    """Each replaces the one value in `training` or `model`."""
+    """Each replaces the one value in `training` or `model`. Both subclasses add those that a search takes as ranges."""
 
     max_epochs: Axis[Epochs] | None = None
     patience: Axis[Count] | None = None
@@ -206,7 +206,7 @@ class Oracle(Section):
 
 
 _Variation = Annotated[T, "variation"]
-"""A control that repeats each cached trial with one change."""
+"""A control that repeats each cached trial with one change. It is on or off, or takes lags."""
 _HistoryModel = Annotated[T, "history model"]
 """A control that is a model of the whole history."""
 
@@ -293,7 +293,7 @@ class Sweep(Section):
             return self.grid.varied()
         fixed = self.training.model_fields_set | self.model.model_fields_set
         usual = {name: values for name, values in _USUAL_SEARCH.items() if name not in fixed}
-        return self.grid.varied() | self.search.varied() or usual
+        return (self.grid.varied() | self.search.varied()) or usual
 
     def settings(self) -> dict[str, Any]:
         return self.training.model_dump() | self.model.model_dump()

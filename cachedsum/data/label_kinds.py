@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, assert_never
 import numpy as np
 import pyarrow as pa
 
-from cachedsum.base.choices import MIN_SUBJECTS, KindName
+from cachedsum.base.choices import MIN_SUBJECTS, LabelKindName
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,7 +24,7 @@ _NO_TARGET = -100  # which PyTorch's cross-entropy passes over
 class LabelKind(ABC):
     """Labels are [rows]. Outputs and predictions are [rows], or [rows, classes] for a multiclass label."""
 
-    name: ClassVar[KindName]
+    name: ClassVar[LabelKindName]
     criterion: ClassVar[str] = "auroc"
     """The metric that stops training, and that arms are compared on."""
     trees_objective: ClassVar[str]
@@ -245,7 +245,7 @@ class Regression(LabelKind):
 
 
 def kind_from_json(content: dict[str, Any]) -> LabelKind:
-    name: KindName = content["kind"]
+    name: LabelKindName = content["kind"]
     match name:
         case "binary":
             return Binary()

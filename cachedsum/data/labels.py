@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachedsum.base.choices import KindName
+from cachedsum.base.choices import LabelKindName
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
@@ -19,7 +19,7 @@ from cachedsum.data.subjects import SubjectMap
 MAX_CLASSES = 1_000
 
 _VALUE_COLUMNS = ("boolean_value", "categorical_value", "float_value", "integer_value", "label")
-_KIND_OF_COLUMN: dict[str, KindName] = {
+_KIND_OF_COLUMN: dict[str, LabelKindName] = {
     "boolean_value": "binary",
     "categorical_value": "multiclass",
     "float_value": "regression",
@@ -32,7 +32,7 @@ _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n",
 class LabelFormat:
     """How to read a label table that is not as MEDS has it."""
 
-    kind: KindName | None = None
+    kind: LabelKindName | None = None
     column: str | None = None
     subject: str = "subject_id"
     time: str = "prediction_time"
@@ -186,7 +186,7 @@ def _interpret(
             assert_never(name)
 
 
-def _guess_kind(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> KindName:
+def _guess_kind(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> LabelKindName:
     if _is_one_of(table[column].combine_chunks(), _TRUE + _FALSE).all():
         return "binary"
     numbers, is_text = _numbers(rows, table, column, form)

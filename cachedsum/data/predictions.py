@@ -1,4 +1,4 @@
-"""Tables with one row per label row of a cohort, as runs and `predict` write them."""
+"""Tables with one row per label row of a cohort, as a run writes them."""
 
 import numpy as np
 import pyarrow as pa

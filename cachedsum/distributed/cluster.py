@@ -22,18 +22,18 @@ class Cluster(ExitStack):
         self._workers: Workers | None = None
 
     @classmethod
-    def for_sweep(cls, sweep: OpenSweep, address: str | None, reporter: Reporter, out: Location | None = None) -> Self:
+    def for_sweep(cls, opened: OpenSweep, address: str | None, reporter: Reporter, out: Location | None = None) -> Self:
         """Its workers will have to see the sweep's files."""
-        cluster = cls(sweep.settings.resources, address, reporter)
+        cluster = cls(opened.sweep.resources, address, reporter)
         models = [
             Location(settings.model)
-            for settings in sweep.settings.summarizers.values()
+            for settings in opened.sweep.summarizers.values()
             if settings.model and is_folder(settings.model)
         ]
-        cluster._read = {"`data`": sweep.dataset.shards[0].file} | {
+        cluster._read = {"`data`": opened.dataset.shards[0].file} | {
             f"The model {model.name}": model for model in models
         }
-        cluster._written = {"`cache`": sweep.cache} | ({"--out": out} if out else {})
+        cluster._written = {"`cache`": opened.cache} | ({"--out": out} if out else {})
         return cluster
 
     def start(self) -> "Workers":

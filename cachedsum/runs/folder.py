@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location, PathLike
-from cachedsum.config.sweep import Sweep
+from cachedsum.config.sweep import Architecture, Sweep, Training
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.excerpt import unpack_texts
@@ -31,7 +31,7 @@ TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
 PLANNED = pa.schema(
     {"trial_id": pa.string()}
     | {axis: pa.string() if axis in TEXT_AXES else pa.int64() for axis in AXES}
-    | dict.fromkeys(("learning_rate", "dropout"), pa.float64())
+    | {name: pa.float64() for name, value in (*Training(), *Architecture()) if isinstance(value, float)}
     | {"number": pa.int64()}
 )
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OpenSweep:
-    settings: Sweep
+    sweep: Sweep
     dataset: Dataset
     cache: Location
     splits: Splits
@@ -63,7 +63,7 @@ class OpenSweep:
 
     @property
     def is_synthetic(self) -> bool:
-        return not self.settings.data
+        return not self.sweep.data
 
     @property
     def aces_tasks(self) -> list[aces.AcesTask]:
@@ -72,9 +72,9 @@ class OpenSweep:
     @cached_property
     def reach(self) -> Reach:
         """What any model of the sweep reads of a history."""
-        sweep, summarizers = self.settings, self.summarizers.values()
+        sweep, summarizers = self.sweep, self.summarizers.values()
         dates = any(summarizer.reads_dates for summarizer in summarizers)
-        cached, lag = cached_cells(sweep), max(sweep.controls.stale or [0])
+        cached, lag = cached_cells(sweep), max((lag or 0 for _, lag in sweep.controls.variations()), default=0)
         if sweep.controls.history_models() or any(cell.S == ALL for cell in cached):
             return Reach(ENDLESS, dates=dates)
         windows = [cell.window for cell in cached if cell.window]
@@ -88,13 +88,13 @@ class OpenSweep:
         if self.reach.last == ENDLESS:
             return Depth(0, ENDLESS)
         # One more than the longest tail, from which the audit sees whether a tail is cut inside a tie.
-        last = max(USUAL_DEPTH.last, self.reach.last, max(self.settings.tails) + 1)
+        last = max(USUAL_DEPTH.last, self.reach.last, max(self.sweep.tails) + 1)
         return Depth(max(USUAL_DEPTH.first, self.reach.first), last)
 
     @cached_property
     def tasks(self) -> dict[str, PreparedTask]:
         """Needs the labels of `aces_tasks` to have been extracted."""
-        sweep, tasks = self.settings, {}
+        sweep, tasks = self.sweep, {}
         with_text = any(summarizer.reads_text for summarizer in self.summarizers.values())
         for name, labels in self.labels.items():
             task = self.task_settings[name]

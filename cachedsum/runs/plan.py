@@ -28,20 +28,20 @@ _UNDESCRIBED_SHOWN = 8
 
 @dataclass(frozen=True)
 class Plan:
-    sweep: OpenSweep
+    opened: OpenSweep
     cohorts: dict[str, Cohort]
     audits: dict[str, dict[str, Any]]
     precision: Precision
 
     @cached_property
     def described(self) -> dict[str, Described]:
-        return {task: self.sweep.glossary.describe(cohort.codes) for task, cohort in self.cohorts.items()}
+        return {task: self.opened.glossary.describe(cohort.codes) for task, cohort in self.cohorts.items()}
 
     @cached_property
     def stores(self) -> dict[str, SummaryStore]:
         return {
-            name: SummaryStore(summarizer.at_precision(self.precision), self.sweep.cache)
-            for name, summarizer in self.sweep.summarizers.items()
+            name: SummaryStore(summarizer.at_precision(self.precision), self.opened.cache)
+            for name, summarizer in self.opened.summarizers.items()
         }
 
     @cached_property
@@ -56,11 +56,11 @@ class Plan:
     @cached_property
     def trials(self) -> list[Trial]:
         """Those that are known beforehand."""
-        return plan_trials(self.sweep.settings, self.identities)
+        return plan_trials(self.opened.sweep, self.identities)
 
     @cached_property
     def searches(self) -> list[Search]:
-        return plan_searches(self.sweep.settings, self.identities)
+        return plan_searches(self.opened.sweep, self.identities)
 
     @cached_property
     def possible_trials(self) -> list[Trial]:
@@ -81,8 +81,8 @@ class Plan:
 
     @property
     def leakage_objection(self) -> str | None:
-        tasks = {name: (cohort, self.sweep.tasks[name].labels) for name, cohort in self.cohorts.items()}
-        return leakage.objection(self.sweep.settings, self.audits, tasks)
+        tasks = {name: (cohort, self.opened.tasks[name].labels) for name, cohort in self.cohorts.items()}
+        return leakage.objection(self.opened.sweep, self.audits, tasks)
 
     def describe(self, task: str) -> "manifest.Task":
         cohort, described = self.cohorts[task], self.described[task]
@@ -100,7 +100,7 @@ class Plan:
             "events": int(cohort.event_counts.sum()),
             "description_coverage": described.coverage(cohort.event_counts),
             "undescribed_codes": [cohort.codes[at] for at in commonest[undescribed[commonest]][:_UNDESCRIBED_SHOWN]],
-            "exclude": list(self.sweep.tasks[task].rules.exclude),
+            "exclude": list(self.opened.tasks[task].rules.exclude),
             "delay": cohort.delays,
             "audit": cast("manifest.Audit", self.audits[task]),
         }

@@ -121,14 +121,14 @@ def _summarizer_entry(plan: Plan, name: str, before: "manifest.Summarizer") -> "
 
 
 def _manifest(plan: Plan, earlier: "manifest.Manifest | None") -> "manifest.Manifest":
-    sweep, summarizers = plan.sweep, earlier["summarizers"] if earlier else {}
+    opened, summarizers = plan.opened, earlier["summarizers"] if earlier else {}
     return {
         "format_version": FORMAT_VERSION,
         "method_version": METHOD_VERSION,
-        "sweep": sweep.settings.model_dump(),
-        "dataset": sweep.dataset.about(),
-        "synthetic": sweep.is_synthetic,
-        "splits": sweep.splits.describe(),
+        "sweep": opened.sweep.model_dump(),
+        "dataset": opened.dataset.about(),
+        "synthetic": opened.is_synthetic,
+        "splits": opened.splits.describe(),
         "tasks": {task: plan.describe(task) for task in plan.cohorts},
         "precision": plan.precision,
         "searches": [

@@ -20,7 +20,7 @@ from cachedsum.runs.trials import Trial
 from cachedsum.summaries.store import SummaryStore
 from cachedsum.summaries.summarizer import State
 
-# Trials that differ only in integration or settings run one after another, so a worker keeps its last summaries.
+# Trials that differ only in integration or settings often follow each other, so a worker keeps its last summaries.
 _last_summaries: dict[object, tuple[State, Summaries]] = {}
 
 

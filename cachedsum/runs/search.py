@@ -12,7 +12,7 @@ from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.config.sweep import Range, Sweep
 from cachedsum.runs.cells import Cell, baseline_cell, baseline_cells, cached_cell, cached_cells
 from cachedsum.runs.outcome import PENDING, Outcome, Point
-from cachedsum.runs.trials import Identities, Row, Trial
+from cachedsum.runs.trials import Identities, Row, Trial, settings_in_ids
 
 SEED = 1_000_003
 """Search trials have a seed of their own, so that the winner's luck with it is not repeated in the final test."""
@@ -56,7 +56,7 @@ class Search:
             for name in space.get("summarizer", ())
         ]
         data = self.task, self.identities.fingerprints[self.task]
-        key = digest(METHOD_VERSION, data, space, summarizers, self.sweep.settings())
+        key = digest(METHOD_VERSION, data, space, summarizers, settings_in_ids(self.sweep.settings()))
         return [digest(key, number)[:16] for number in range(self.sweep.search.trials)]
 
     def cell(self, point: Point) -> Cell:

@@ -10,12 +10,11 @@ from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.config.sweep import SETTINGS, Sweep
 from cachedsum.runs.cells import Cell, planned_cells
 
-_UNSTATED_IN_IDS = {"max_epochs": 10, "patience": 3, "learning_rate": 1e-3, "batch_size": 64}
-_UNSTATED_IN_IDS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
-"""An id leaves out a setting that has this value. Never change one, whatever becomes of the defaults.
-
-A new setting is added here with the value that does what was done before it existed, and so changes no id.
-"""
+_FIRST_DEFAULTS = {"max_epochs": 10, "patience": 3, "learning_rate": 1e-3, "batch_size": 64}
+_FIRST_DEFAULTS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
+"""A trial's id leaves out a setting that has this value. Never change one, whatever becomes of the defaults."""
+_LATER_SETTINGS: dict[str, float] = {}
+"""Each setting that was added since, with the value that does what was done before. With that value it is in no id."""
 
 DESIGN = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage")
 AXES = (*DESIGN, *SETTINGS)
@@ -51,6 +50,10 @@ class Trial(Cell):
         return "_".join(safe_name(str(part))[:40] for part in parts if part)
 
 
+def settings_in_ids(settings: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in settings.items() if value != _LATER_SETTINGS.get(name)}
+
+
 def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip(".-") or "unnamed"
 
@@ -69,14 +72,14 @@ class Identities:
         for cell in cells:
             design = cell.design() | {"summarizer": self.summaries.get((task, cell.summarizer or ""))}
             settings = [
-                {name: value for name, value in section if value != _UNSTATED_IN_IDS[name]}
+                {name: value for name, value in section if value != (_FIRST_DEFAULTS | _LATER_SETTINGS)[name]}
                 for section in (cell.training, cell.model)
             ]
             for seed in seeds:
                 trial_id = digest(METHOD_VERSION, self.fingerprints[task], design, settings, seed)[:16]
                 if trial_id in taken:  # one task or summarizer under two names still needs a row for each
                     stage = {} if cell.stage == "grid" else {"stage": cell.stage}
-                    trial_id = digest(trial_id, task, cell.design() | cell.settings() | stage)[:16]
+                    trial_id = digest(trial_id, task, cell.design() | settings_in_ids(cell.settings()) | stage)[:16]
                 taken.add(trial_id)
                 yield Trial.of(cell, trial_id, task, seed)
 

@@ -35,7 +35,7 @@ class FromDescriptions(Summarizer):
     @property
     def key(self) -> str:
         assert self.language_model
-        return self.language_model.key
+        return self.versioned(self.language_model.key)
 
     def identity(self, cohort: Cohort, descriptions: list[str]) -> str:
         texts = [cohort.text_fingerprint] if self.reads_text else []

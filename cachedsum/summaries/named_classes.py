@@ -6,12 +6,12 @@ A hash in the bundle proves nothing, since whoever can change the class's name t
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from cachedsum.base.hashing import digest
 
 
 def _record(key: str) -> Path:
+    import platformdirs  # here, since a bare GPU host may lack it
+
     return Path(platformdirs.user_cache_dir("cachedsum"), "named-classes", digest(key))
 
 

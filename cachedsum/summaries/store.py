@@ -53,8 +53,8 @@ class SummaryStore:
         return [self.summarizer.passages(data[task], list(windows[task])) for task in windows]
 
     def file(self, data: TaskData, need: Need) -> Location:
-        inputs = self.summarizer.inputs(data.cohort, data.descriptions)
-        return self.folder / f"{digest(self.summarizer.key, inputs, need.window, need.seed)}.npz"
+        hashes = self.summarizer.data_hashes(data.cohort, data.descriptions)
+        return self.folder / f"{digest(self.summarizer.key, hashes, need.window, need.seed)}.npz"
 
     def files(self, data: Mapping[str, TaskData], needs: Iterable[Need]) -> dict[Location, Need]:
         """Tasks that have the same histories can share a file."""

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from cachedsum.config.sweep import SummarizerSettings
 
 State = dict[str, np.ndarray]
-"""What a summarizer fitted. It names codes by their text, so that it applies to other data too."""
+"""What a summarizer fitted. It goes into bundles, so it names codes by their text, and only those that are
+`cohort.is_known`. The key `names` is for the names of the dimensions, and `vectors` is taken by the cache.
+"""
 
 
 class Encoded(Protocol):
@@ -61,14 +63,18 @@ class Summarizer(ABC):
         """Changes whenever its summaries of the same data could."""
         return digest(self.settings.kind, self.version)
 
-    def inputs(self, cohort: Cohort, descriptions: list[str]) -> list[object]:
-        """Stand for all that it reads of a task."""
+    def versioned(self, key: str) -> str:
+        """For a kind that makes its own `key`. Version 1 is left out, as stored keys lack it."""
+        return key if self.version == 1 else digest(key, self.version)
+
+    def data_hashes(self, cohort: Cohort, descriptions: list[str]) -> list[object]:
+        """Of all that it reads of a task."""
         data = cohort.fingerprint if self.uses_labels else cohort.history_fingerprint
         return [data, cohort.text_fingerprint, descriptions] if self.reads_text else [data]
 
     def identity(self, cohort: Cohort, descriptions: list[str]) -> str:
-        """Its part of a trial's id."""
-        return digest(self.key, *self.inputs(cohort, descriptions))
+        """Its key and its data together, which is its part of a trial's id."""
+        return digest(self.key, *self.data_hashes(cohort, descriptions))
 
     def at_precision(self, precision: Precision) -> Self:
         changed = copy(self)
@@ -90,7 +96,7 @@ class Summarizer(ABC):
 
     @abstractmethod
     def summarize(self, state: State, data: TaskData, window: Window, encoded: Encoded | None = None) -> np.ndarray:
-        """[rows, width] float32. The summary of an empty window is not used."""
+        """[rows, width] float32. It may read no label or count. The summary of an empty window is not used."""
 
     def save(self, state: State, file: Location) -> None:
         file.write_arrays(state or {"nothing": np.empty(0)})  # Arrow cannot read an archive without members

@@ -5,6 +5,7 @@ from benchmarks.inputs import random_task
 from cachedsum import InputError, load_sweep
 from cachedsum.config.sweep import Training
 from cachedsum.runs.advice import pointless_cells
+from cachedsum.runs.search import plan_searches
 from cachedsum.runs.trials import Identities, plan_trials
 from tests.helpers import examples
 
@@ -152,3 +153,12 @@ def test_only_a_recent_summary_has_a_stale_control(tmp_path):
     assert controls == {("stale", "recent"), ("shuffled", "recent"), ("shuffled", "distant")}
     with pytest.raises(InputError, match="would change nothing"):
         load(tmp_path, SWEEP, "controls.stale=9", "grid.source=distant")
+
+
+def test_a_search_has_the_ids_that_the_first_release_gave_it():
+    sweep = load_sweep("physionet2012_search")
+    identities = Identities({"task": "data"}, {("task", name): name for name in sweep.summarizers})
+    assert [search.trial_ids[0] for search in plan_searches(sweep, identities)] == [
+        "d421c931d653f9cb",
+        "f30c33814893cc4f",
+    ]

@@ -11,6 +11,7 @@ from cachedsum import InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import synthetic
 from cachedsum.data.windows import ENDLESS, Window
+from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.model.inputs import Summaries
 from cachedsum.runs.controls.shuffled import Shuffled
 from cachedsum.summaries.values import fit_categories, with_values
@@ -171,3 +172,12 @@ def test_a_state_can_be_saved_and_loaded_even_if_it_is_empty(tmp_path):
     assert kind.load(file)["codes"].tolist() == [0, 1, 2]
     kind.save({}, file)
     assert not any(array.size for array in kind.load(file).values())
+
+
+@pytest.mark.parametrize("kind", ["text", "pooled", "stats", "learned", "custom"])
+def test_a_new_version_of_any_kind_has_a_new_key(monkeypatch, kind):
+    made = summarizer(kind, **{"class": "fractions:Fraction"} if kind == "custom" else {})
+    made.language_model = LanguageModel("model", "revision", "float32")
+    before = made.key
+    monkeypatch.setattr(type(made), "version", 2)
+    assert made.key != before

@@ -30,6 +30,7 @@ class Variation:
         return True
 
     def change_summaries(self, summaries: "Summaries", cohort: Cohort, seed: int) -> "Summaries":
+        """Change a copy, since later trials share these. They are standardised, and 0 where a row has none."""
         return summaries
 
 

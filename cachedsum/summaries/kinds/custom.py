@@ -88,7 +88,7 @@ class Custom(Summarizer):
 
     @property
     def key(self) -> str:
-        return digest(self.code.key, self.class_name, self.settings.options)
+        return self.versioned(digest(self.code.key, self.class_name, self.settings.options))
 
     def check(self) -> None:
         self._instance()
