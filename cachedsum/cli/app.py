@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import cachedsum
-from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, KindName, LeadingZeros, TimeUnit
+from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, LabelKindName, LeadingZeros, TimeUnit
 from cachedsum.base.errors import InputError, explain, without_patient_data
 
 app = typer.Typer(
@@ -62,11 +62,9 @@ def init(
 def run(sweep: SweepArgument, out: Out = None, overrides: Set = None, address: Address = None) -> None:
     """Prepare, encode, train and report. Run again, it does only what is missing."""
     from cachedsum.cli import display
-    from cachedsum.commands.cache import analysis_package
 
     result = cachedsum.run(sweep, out, overrides or (), address=address)
-    analysis = analysis_package()
-    display.show_results(analysis.load(result.folder), analysis, result.folder, result.report)
+    display.show_results(result.folder, result.report)
     display.show_failures(result.status)
     raise typer.Exit(0 if result.status.complete else 1)
 
@@ -95,7 +93,7 @@ def encode(sweep: SweepArgument, out: Out = None, overrides: Set = None, address
     from cachedsum.cli import display
 
     records = cachedsum.encode(sweep, out, overrides or (), address=address)
-    rows = [[name, own["distinct_texts"], own["encoded"], own["bytes"]] for name, own in records.items()]
+    rows = [[name, counts["distinct_texts"], counts["encoded"], counts["bytes"]] for name, counts in records.items()]
     display.table(["Summarizer", "Texts or summaries", "Made now", "Bytes in the cache"], rows)
 
 
@@ -126,14 +124,9 @@ def cache(
 ) -> None:
     """List what is cached, and delete it on request."""
     from cachedsum.cli import display
+    from cachedsum.commands.cache import delete_entries
 
-    entries, doomed = cachedsum.list_cache(folder), set(delete or ())
-    if unknown := doomed - {"all", *(entry.id for entry in entries)}:
-        raise InputError(f"The cache has no entry {min(unknown)}. Run without --delete to list the ids.")
-    for entry in entries:
-        if doomed & {"all", entry.id}:
-            entry.delete()
-    display.show_cache(cachedsum.list_cache(folder) if doomed else entries)
+    display.show_cache(delete_entries(folder, delete) if delete else cachedsum.list_cache(folder))
 
 
 @app.command()
@@ -218,7 +211,7 @@ def csv(
     label_subject: Annotated[str | None, _column("The id in the label tables.  [default: as --subject]")] = None,
     label_time: Annotated[str, _column("When the prediction is made.")] = "prediction_time",
     label: Annotated[str | None, _column("The outcome.  [default: label, or MEDS's value columns]")] = None,
-    kind: Annotated[KindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
+    kind: Annotated[LabelKindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
     time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
@@ -227,7 +220,11 @@ def csv(
     """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
     columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
     columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
-    spelling = {"date_order": date_order, "time_unit": time_unit, "decimal": decimal and ".,"[decimal == "comma"]}
+    spelling = {
+        "date_order": date_order,
+        "time_unit": time_unit,
+        "decimal": {"point": ".", "comma": ",", None: None}[decimal],
+    }
     summary = cachedsum.import_csv(
         events,
         destination,
