@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cachedsum.base.errors import CachedsumError
 from cachedsum.bundle.format import Bundle
+from cachedsum.bundle.predictor import FEWEST_CHECKED
 from cachedsum.data import tables, windows
 from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.descriptions import Glossary
@@ -42,16 +43,21 @@ class Answer:
     previous_time: int = tables.STATIC
     """Of the event before the tail, from which the tail's first gap is measured."""
     is_empty: bool = True
-    """Whether the history has no event that the model knows."""
+    """Whether the model knows none of the events that it reads."""
     outputs: np.ndarray | None = None
+
+
+class KnownCodes(NamedTuple):
+    events: int = 0
+    known: int = 0
 
 
 @dataclass(frozen=True)
 class Applied:
     answers: dict[int, Answer] = field(default_factory=dict)
     """By the row's place in the labels."""
-    event_count: int = 0
-    known_count: int = 0
+    in_histories: KnownCodes = field(default_factory=KnownCodes)
+    in_tails: KnownCodes = field(default_factory=KnownCodes)
 
 
 def apply_to_shard(shard: Shard, request: Request) -> Applied:
@@ -66,6 +72,8 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
 
     is_known = np.array([code in bundle.vocabulary for code in cohort.codes], bool)[data.events.code]
     known_so_far, has_earlier = np.append(0, np.cumsum(is_known)), cohort.length > size
+    first_read = cohort.first if bundle.summarizer else cohort.end - np.minimum(cohort.length, size)
+    is_empty = known_so_far[cohort.end] == known_so_far[first_read]
     summaries = _summaries(bundle, data) if bundle.summarizer and has_earlier.any() else None
     answers = {}
     for at, (first, end) in enumerate(zip(cohort.first.tolist(), cohort.end.tolist(), strict=True)):
@@ -76,9 +84,13 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
             if request.wants_outputs
             else None
         )
-        answers[int(rows[at])] = Answer(summary, previous, bool(known_so_far[end] == known_so_far[first]), outputs)
-    is_read = windows.covered(cohort.first, cohort.end, len(is_known))
-    return Applied(answers, int(is_read.sum()), int(is_known[is_read].sum()))
+        answers[int(rows[at])] = Answer(summary, previous, bool(is_empty[at]), outputs)
+
+    def count_last(events: int) -> KnownCodes:
+        is_counted = windows.covered(cohort.end - np.minimum(cohort.length, events), cohort.end, len(is_known))
+        return KnownCodes(int(is_counted.sum()), int(is_known[is_counted].sum()))
+
+    return Applied(answers, count_last(len(is_known)), count_last(max(size, FEWEST_CHECKED)))
 
 
 def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:

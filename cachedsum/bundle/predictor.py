@@ -26,6 +26,9 @@ import onnxruntime
 
 FORMAT_VERSION = 1
 
+FEWEST_CHECKED = 4
+"""The codes of the last N events have to be known, or of this many, as one or two can be rare by chance."""
+
 Event = tuple[datetime | None, str, float | None]
 
 _UNKNOWN = (1, math.nan, 1.0)
@@ -83,7 +86,7 @@ class Predictor:
         if now is None and prediction_time is not None:
             raise ValueError("prediction_time is NaT. Give the time of the prediction.")
         known = self._known_at([_checked(event, at, clock) for at, event in enumerate(events)], now)
-        self._check_codes(known)
+        self._check_codes(known[-max(self.about["events"], FEWEST_CHECKED) :])
         self._check_summary(summary, len(known), now, clock)
         outputs, label = self.outputs(summary, known), self.about["label"]
         result: Prediction | ClassProbabilities
@@ -107,7 +110,7 @@ class Predictor:
         )
         if events and (not recognised or recognised < least):
             raise ValueError(
-                f"The model knows the codes of {recognised} of these {len(events)} events. "
+                f"The model knows the codes of {recognised} of the last {len(events)} events. "
                 "Spell them as vocabulary.json does, letter case included."
             )
 

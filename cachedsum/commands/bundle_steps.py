@@ -10,7 +10,7 @@ import numpy as np
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
-from cachedsum.bundle.apply import Answer, Request, apply_to_shard
+from cachedsum.bundle.apply import Answer, Applied, Request, apply_to_shard
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.predictor import least_known_share
 from cachedsum.config.sweep import Resources
@@ -28,6 +28,7 @@ WRITTEN_BY = "cachedsum.written_by"
 # Rough rates on one core, which only have to tell seconds from minutes.
 _SECONDS_PER_BYTE, _SECONDS_PER_ROW, _SECONDS_PER_ENCODED_ROW = 5e-8, 3e-4, 2e-2
 _SECONDS_WORTH_RAY = 30
+_LEEWAY_FOR_TAILS = 0.2  # a stay can end with rare codes, such as its diagnoses
 
 
 def check_output(command: str, out: PathLike, data: PathLike, labels: PathLike) -> Location:
@@ -96,27 +97,33 @@ def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> tupl
     )
     if request.splits and not answers:
         raise InputError("--split: none of the label rows is in that split. Choose another, or leave the option out.")
-    if not (events := sum(part.event_count for part in parts)):
+    if not any(part.in_histories.events for part in parts):
         raise InputError(
             f"No row of {labels.files[0]} has an event up to its time. Check that it was made from {dataset.root}."
         )
-    known, least = (
-        sum(part.known_count for part in parts) / events,
-        least_known_share(request.bundle.about.known_share),
-    )
-    if not known or known < least:
-        raise InputError(
-            f"The model knows the codes of only {known:.1%} of these events, and needs {least:.0%}. Spell the codes "
-            "as the bundle's vocabulary.json does, letter case included, and leave out events of other kinds."
-        )
-    reporter.note(f"The model knows the codes of {known:.1%} of the events.")
+    reporter.note(f"The model knows the codes of {_check_codes(request.bundle, parts):.1%} of the events.")
 
     rows = np.flatnonzero(times_found) if request.splits else np.arange(len(labels.value))
     rows = np.repeat(rows, labels.copies[rows])
     in_order = [answers.get(row, Answer()) for row in rows.tolist()]
     if empty := sum(answer.is_empty for answer in in_order):
-        reporter.note(f"{empty:,} label rows have no event up to their time that the model knows.")
+        reporter.note(f"{empty:,} label rows have no event that the model reads and knows.")
     return rows, in_order
+
+
+def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:
+    """Returns the share of the events whose code the model knows."""
+    in_histories = sum(part.in_histories.known for part in parts) / sum(part.in_histories.events for part in parts)
+    in_tails = sum(part.in_tails.known for part in parts) / sum(part.in_tails.events for part in parts)
+    least = least_known_share(bundle.about.known_share)
+    overall = in_histories if bundle.summarizer else max(in_histories, in_tails)  # a baseline reads only the tail
+    for share, needed, what in [(overall, least, "these"), (in_tails, least * _LEEWAY_FOR_TAILS, "the rows' last")]:
+        if share < needed:
+            raise InputError(
+                f"The model knows the codes of only {share:.1%} of {what} events, and needs {needed:.0%}. Spell the "
+                "codes as the bundle's vocabulary.json does, letter case included, and leave out events of other kinds."
+            )
+    return in_histories
 
 
 def _for_each_shard(

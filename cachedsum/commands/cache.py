@@ -64,7 +64,7 @@ def _cache_entry(kind: str, folder: Location) -> CacheEntry | None:
     files = [file for file in found if re.fullmatch(_CACHE_FILES[kind], file.relative_to(folder.parent))]
     about = folder / "about.json"
     if kind == "synthetic":
-        is_ours = writer.written_dataset(folder) == synthetic.NAME
+        is_ours = writer.written_metadata(folder).get("dataset_name") == synthetic.NAME
     else:
         is_ours = about in files or (kind == "prepared" and bool(files))  # which is described only once it is whole
     if not is_ours:

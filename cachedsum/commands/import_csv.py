@@ -91,7 +91,7 @@ def import_csv(
             if subject_map.numbers:
                 subject_map.write(root / "metadata" / MAP_FILE)
             codes = {name: described.get(name) for name in sorted(reader.codes)}
-            writer.write_metadata(root, codes, {"dataset_name": root.name})
+            writer.write_metadata(root, codes, {"dataset_name": root.name} | zone_note)
 
     notes = reader.notes()
     if is_utc:

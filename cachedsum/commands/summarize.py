@@ -9,7 +9,7 @@ from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.format import Bundle
 from cachedsum.commands import bundle_steps
-from cachedsum.data import writer
+from cachedsum.data import tables, writer
 from cachedsum.data.meds import Dataset
 from cachedsum.data.predictions import source_id_column
 
@@ -37,11 +37,12 @@ def summarize(
     given, zone = request.labels, "UTC" if request.labels.time_zone else None
     columns = {
         "subject_id": given.subject_id[rows],
-        "prediction_time": writer.timestamps(given.prediction_time[rows], zone),
+        "prediction_time": writer.timestamps(given.prediction_time[rows]),
         "summary": pa.array([answer.summary for answer in answers], pa.list_(pa.float32())),
+        # With its zone, so that the predictor can refuse local times that lack theirs.
         "previous_time": writer.timestamps(np.array([answer.previous_time for answer in answers]), zone),
         "trial_id": pa.repeat(opened.about.trial.trial_id, len(rows)),
     }
     columns |= source_id_column(dataset.subject_map().source_ids(given.subject_id), given.subject_id[rows])
-    target.write_table(pa.table(columns), {bundle_steps.WRITTEN_BY: "summarize"})
+    target.write_table(pa.table(columns), {bundle_steps.WRITTEN_BY: "summarize"} | tables.zone_note(bool(zone)))
     return len(rows)

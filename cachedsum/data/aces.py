@@ -132,4 +132,5 @@ def _plain_events(shard: Shard, other_columns: list[str]) -> tuple[pa.Table, str
         "code": tables.cast_column(file, table, "code", pa.string()),
         "numeric_value": pa.array(tables.numeric_values(file, table), from_pandas=True),
     }
-    return pa.table(columns | {name: table[name] for name in other_columns}), tables.time_zone(table, "time")
+    zone = shard.time_zone(tables.time_zone(table, "time"))
+    return pa.table(columns | {name: table[name] for name in other_columns}), zone

@@ -53,6 +53,8 @@ class Cohort:
     """Each pattern that delayed some code, with its duration."""
     source_ids: dict[int, str] = field(default_factory=dict)
     """Each subject's id as the user gave it, if the import numbered the ids."""
+    is_utc: bool = False
+    """Whether the times had a zone."""
 
     @property
     def event_counts(self) -> np.ndarray:

@@ -120,20 +120,24 @@ def _texts(
 
 
 def check_time_zones(shard: Shard, timeline: Timeline, labels: Labels) -> None:
-    if not len(timeline.time) or (timeline.time_zone is None) == (labels.time_zone is None):
+    zone = shard.time_zone(timeline.time_zone)
+    if not len(timeline.time) or (zone is None) == (labels.time_zone is None):
         return
     # MEDS converters mark times as UTC or not by habit. Our own import notes what the user's tables really had.
-    if (timeline.time_zone or labels.time_zone) in _UTC_NAMES and ZONE_NOTE not in shard.file.read_notes():
+    if (zone or labels.time_zone) in _UTC_NAMES and not (shard.imported_zone or ZONE_NOTE in shard.file.read_notes()):
         return
-    if timeline.time_zone:
-        fix = "Give the prediction times their zone, as in 2024-12-31T10:00+02:00, or Z for UTC."
+    if zone:
+        fix = (
+            "Give the prediction times their zone, as in 2024-12-31T10:00+02:00. Times from a file that cachedsum "
+            "wrote are in UTC already: mark them so, with Z, and not with your own zone."
+        )
     else:
         fix = (
             "Put the prediction times on the events' own clock. That is UTC if the events were converted to it, so "
             "do not just drop the zone. Or import the events again, with their zone."
         )
     raise InputError(
-        f"`time` in {shard.file} has the zone {timeline.time_zone or 'none'}, and `prediction_time` in "
+        f"`time` in {shard.file} has the zone {zone or 'none'}, and `prediction_time` in "
         f"{labels.files[0]} has {labels.time_zone or 'none'}, so a history could end hours late. {fix}"
     )
 

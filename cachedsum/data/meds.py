@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cachedsum.base.errors import CachedsumError, InputError, unseen
 from cachedsum.base.storage import Location
-from cachedsum.data import tables, windows
+from cachedsum.data import tables, windows, writer
 from cachedsum.data.subjects import MAP_FILE, SubjectMap
 
 _CLOCK_RESOLUTION_SECONDS = 1.1
@@ -23,6 +23,11 @@ class Shard:
     size: int
     stamp: tuple[int, ...]
     """Changes whenever the file does."""
+    imported_zone: str | None = None
+    """As `tables.ZONE_NOTE`, from dataset.json. A shard loses its note when another program writes it again."""
+
+    def time_zone(self, of_column: str | None) -> str | None:
+        return of_column or ("UTC" if self.imported_zone == "UTC" else None)
 
     def check_unchanged(self) -> None:
         if not (stamp := _stamp(self.file, self.file.info())):
@@ -55,10 +60,10 @@ class Dataset:
         if not root.is_local and abs(time.time() - max(i.mtime_ns for i in files.values()) / 1e9) < 2:
             # Object stores keep whole seconds: a rewrite within the same second would leave the stamp as it is.
             time.sleep(_CLOCK_RESOLUTION_SECONDS)
-        shards = []
+        shards, zone = [], writer.written_metadata(root).get(tables.ZONE_NOTE)
         for file, info in files.items():
             folder, slash, _ = file.relative_to(data).partition("/")
-            shards.append(Shard(file, folder if slash else "", info.size, _stamp(file, info)))
+            shards.append(Shard(file, folder if slash else "", info.size, _stamp(file, info), zone))
         return cls(root, shards)
 
     @property

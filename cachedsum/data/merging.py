@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
@@ -21,6 +22,8 @@ _VALUE_ARRAYS = ("value_keys", "value_counts", "last_value_keys", "last_value_co
 _UNMERGED_VALUE_COUNTS = 8_000_000
 _LARGEST_SHARE_OF_VALUES = 0.1
 """If one subject has more of a code's values, their median says too much about that subject."""
+_NEAR_IN_SPREADS = 0.2
+"""So it does if few other values are this near to it."""
 
 
 class Scaling(NamedTuple):
@@ -49,7 +52,7 @@ class Merged:
     mean: np.ndarray
     mean_spread: np.ndarray
     is_dominated: np.ndarray
-    """Per code, whether one subject has much of its values. `mean` and `mean_spread` then count each subject once."""
+    """Per code, whether its median would show a subject's value. `mean` and `mean_spread` count each subject once."""
     value_subjects: np.ndarray
     """Per code, the train subjects that have a value."""
     split: np.ndarray
@@ -101,8 +104,9 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
 
     most_values = np.zeros(len(codes), np.int64)
     np.maximum.at(most_values, joined("codes"), joined("most_values"))
-    is_dominated = most_values > _LARGEST_SHARE_OF_VALUES * values.totals(len(codes))
     centre, spread = values.fit(len(codes))
+    is_dominated = most_values > _LARGEST_SHARE_OF_VALUES * values.totals(len(codes))
+    is_dominated |= np.isfinite(centre) & (values.near(centre, _NEAR_IN_SPREADS * spread) < MIN_SUBJECTS)
     mean, mean_spread = last_values.fit_means(is_dominated)
     return Merged(
         fingerprint=np.array(digest(*keys, split[used], joined("content_hash")[order])),

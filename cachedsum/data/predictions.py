@@ -4,13 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from cachedsum.data.cohort import Cohort
+from cachedsum.data.tables import zone_note
 
 
 def label_table(cohort: Cohort, rows: np.ndarray, columns: dict[str, pa.Array | np.ndarray]) -> pa.Table:
     """The rows' subjects, times and labels, then these columns, then `source_id` if the ids were numbered."""
     subject_id, time = cohort.subject_id[rows], cohort.prediction_time[rows].view("datetime64[us]")
     labels = {"subject_id": subject_id, "prediction_time": time, **cohort.kind.label_column(cohort.label[rows])}
-    return pa.table(labels | columns | source_id_column(cohort.source_ids, subject_id))
+    source_id = source_id_column(cohort.source_ids, subject_id)
+    return pa.table(labels | columns | source_id, metadata=zone_note(cohort.is_utc))
 
 
 def predictions_table(cohort: Cohort, rows: np.ndarray, prediction: np.ndarray) -> pa.Table:

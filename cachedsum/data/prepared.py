@@ -84,6 +84,7 @@ class PreparedTask:
             scaling_subjects=scaling.subjects,
             delays=self.rules.delays_in_effect(merged.patterns_found),
             source_ids=self.dataset.subject_map().source_ids(self.labels.subject_id),
+            is_utc=self.labels.time_zone is not None,
         )
 
     def load_data(self, cohort: Cohort, descriptions: list[str], raw: bool = False) -> TaskData:

@@ -46,6 +46,15 @@ class ValueCounts:
     def totals(self, codes: int) -> np.ndarray:
         return np.bincount(self.key >> _BUCKET_BITS, self.count, codes).astype(np.int64)
 
+    def near(self, centre: np.ndarray, distance: np.ndarray) -> np.ndarray:
+        """Per code, how many values are within this distance of the centre."""
+        code, values = self._codes_and_values()
+        return np.bincount(code, self.count * (abs(values - centre[code]) <= distance[code]), len(centre))
+
+    def _codes_and_values(self) -> tuple[np.ndarray, np.ndarray]:
+        code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
+        return code, (bucket.astype(np.uint32) << np.uint32(_DROPPED_BITS)).view(np.float32).astype(np.float64)
+
     def fit(self, codes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each code's median and spread, from merged counts. The median is NaN for a code that had no values."""
         return self._fit(np.ones(codes, bool), _median_and_spread)
@@ -55,8 +64,7 @@ class ValueCounts:
         return self._fit(wanted, _trimmed_mean_and_spread)
 
     def _fit(self, wanted: np.ndarray, estimate: _Estimate) -> tuple[np.ndarray, np.ndarray]:
-        code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)
-        values = (bucket.astype(np.uint32) << np.uint32(_DROPPED_BITS)).view(np.float32).astype(np.float64)
+        code, values = self._codes_and_values()
         bounds = np.searchsorted(code, np.arange(len(wanted) + 1))
         centre, spread = np.full(len(wanted), np.nan, np.float32), np.ones(len(wanted), np.float32)
         for index in np.flatnonzero((np.diff(bounds) > 0) & wanted):

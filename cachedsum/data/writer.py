@@ -78,10 +78,10 @@ def write_metadata(root: Location, descriptions: Mapping[str, str | None], about
     (root / "metadata/dataset.json").write_json({"etl_name": "cachedsum", "meds_version": MEDS_VERSION, **about})
 
 
-def written_dataset(root: Location) -> str | None:
-    """The name of the data set that cachedsum wrote here, if it wrote one."""
+def written_metadata(root: Location) -> dict[str, str]:
+    """The content of dataset.json, if cachedsum wrote it."""
     try:
         about = (root / "metadata/dataset.json").read_json()
-        return about["dataset_name"] if about["etl_name"] == "cachedsum" else None
+        return about if about["etl_name"] == "cachedsum" else {}
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        return None
+        return {}

@@ -129,7 +129,8 @@ def check_destination(root: Location, sets: dict[str, Location]) -> None:
     replaced = {f"data/set-{name}.parquet" for name in sets}
     replaced |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
     present = {root.name} if root.is_file() else {file.relative_to(root) for file in root.files()}
-    if present and not (present <= replaced and writer.written_dataset(root) == _ABOUT["dataset_name"]):
+    is_earlier_import = writer.written_metadata(root).get("dataset_name") == _ABOUT["dataset_name"]
+    if present and not (present <= replaced and is_earlier_import):
         raise InputError(f"{root} holds other files. Choose a new or empty folder.")
 
 

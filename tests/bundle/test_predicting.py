@@ -81,7 +81,9 @@ def test_a_zone_goes_with_the_summary(bundle, tmp_path):
     assert summary["previous_time"] == datetime(2100, 1, 30, 2, tzinfo=UTC)
     local = [(datetime(2100, 1, 30, hour), *EVENT[1:]) for hour in range(10)]
     zoned = [(time.replace(tzinfo=timezone(timedelta(hours=2))), *rest) for time, *rest in local]
-    assert 0 < Predictor(bundle).predict(summary, zoned, summary["prediction_time"]) < 1
+    assert 0 < Predictor(bundle).predict(summary, zoned, datetime(2100, 1, 30, 6, 30, tzinfo=UTC)) < 1
+    cachedsum.predict(bundle, meds, tmp_path / "out.parquet", tmp_path / "risks.parquet")
+    assert len(pd.read_parquet(tmp_path / "risks.parquet").merge(pd.read_parquet(tmp_path / "out.parquet"))) == 1
     with pytest.raises(ValueError, match="Only one of these has a time zone"):
         Predictor(bundle).predict(summary, local, datetime(2100, 1, 30, 8, 30))
     with pytest.raises(ValueError, match="made for another model"):
@@ -108,6 +110,12 @@ def test_data_that_the_model_hardly_knows_is_refused(bundle, tmp_path):
     assert not (tmp_path / "out.parquet").exists()
 
 
+def test_so_is_data_whose_last_events_it_does_not_know(bundle, tmp_path):
+    meds = imported(tmp_path, [*["1,2100-01-29,VITAL//heart_rate,80"] * 99, *["1,2100-01-30,hr,80"] * 4])
+    with pytest.raises(cachedsum.InputError, match=r"only 0\.0% of the rows' last events"):
+        cachedsum.predict(bundle, meds, rows_file(tmp_path, [1]), tmp_path / "out.parquet")
+
+
 def test_a_bundle_of_another_version_of_its_summarizer_is_refused(released, bundle, monkeypatch):
     monkeypatch.setattr("cachedsum.summaries.kinds.learned.Learned.version", 99)
     with pytest.raises(cachedsum.InputError, match="another version of the `learned` summarizer"):
@@ -117,8 +125,9 @@ def test_a_bundle_of_another_version_of_its_summarizer_is_refused(released, bund
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"events": [(EVENT[0], "vital//HEART_RATE", 80)] * 4}, "knows the codes of 0 of these 4"),
-        ({"events": [EVENT] + [(EVENT[0], "hr", 80)] * 99}, "knows the codes of 1 of these 100"),
+        ({"events": [(EVENT[0], "vital//HEART_RATE", 80)] * 4}, "knows the codes of 0 of the last 4"),
+        ({"events": [EVENT] + [(EVENT[0], "hr", 80)] * 99}, "knows the codes of 0 of the last 4"),
+        ({"events": [EVENT] + [(EVENT[0], "hr", 80)] * 4}, "knows the codes of 0 of the last 4"),
         ({"summary": None, "events": [EVENT] * 500}, "needs a summary"),
         ({"summary": {"summary": None, "previous_time": None}, "events": [EVENT] * 5}, "needs a summary"),
         ({"summary": {"vector": [0, 0, 0]}}, "should be a row of the table"),

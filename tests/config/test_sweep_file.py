@@ -143,8 +143,12 @@ def test_the_packaged_sweeps_load_for_any_data():
 
 def test_a_changed_default_gives_new_ids(tmp_path, monkeypatch):
     before = ids(load(tmp_path))
-    monkeypatch.setattr(Training.model_fields["patience"], "default", 4)
-    assert not before.keys() & ids(load(tmp_path, SWEEP, "training.patience=4")).keys()
+    with monkeypatch.context() as changed:
+        changed.setattr(Training.model_fields["patience"], "default", 4)
+        Training.model_rebuild(force=True)  # or pydantic goes on with the old default
+        after = ids(load(tmp_path, SWEEP, "training.patience=4"))
+    Training.model_rebuild(force=True)
+    assert not before.keys() & after.keys()
 
 
 def test_only_a_recent_summary_has_a_stale_control(tmp_path):

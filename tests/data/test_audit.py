@@ -18,7 +18,7 @@ WHOLE = Reach(ENDLESS)
 SUBJECTS = 1_500  # a third of them in train
 
 
-def cohort(folder, extra, length=lambda label: 12, copies=1, subjects=SUBJECTS, **options):
+def cohort(folder, extra, length=lambda label: 12, copies=1, subjects=SUBJECTS, change_copy=list, **options):
     """Noise. `extra` gives a subject's further events, each as minute, code, value and perhaps text."""
     random, events, labels = np.random.default_rng(0), [], []
     for subject in range(0, subjects, copies):
@@ -34,6 +34,7 @@ def cohort(folder, extra, length=lambda label: 12, copies=1, subjects=SUBJECTS, 
         for copy in range(copies):
             events += [(subject + copy, at(row[0] + 99 * copy), *row[1:], None)[:5] for row in rows]
             labels.append((subject + copy, at(1_000 + 99 * copy), label))
+            rows = change_copy(rows)
     write_meds(folder, [event[:4] for event in events], labels)
     write(folder / "data/0.parquet", table_of(events, EVENTS.append(pa.field("text_value", pa.string()))))
     return prepare(folder, folder / "cache", depth=(0, ENDLESS), with_text=True, min_subjects=5, **options)
@@ -57,9 +58,15 @@ def sometimes(random, share):
 CERTAIN = {
     "MORGUE": lambda label, random: label and [(0, "MORGUE", None)],
     "HOME": lambda label, random: not label and [(50, "HOME", None)],
-    "COMFORT_CARE": lambda label, random: label and sometimes(random, 0.4) and [(3, "COMFORT_CARE", None)],
+    "COMFORT_CARE": lambda label, random: label and sometimes(random, 0.5) and [(3, "COMFORT_CARE", None)],
     "SURVIVAL_DAYS": lambda label, random: [(0, "SURVIVAL_DAYS", random.uniform(0, 7) + 7 * (not label))],
     "STATUS": lambda label, random: [(50, "STATUS", random.choice([20, 41] if label else [1, 3, 30, 50, 62]))],
+    "OUTCOME": lambda label, random: [(50, "OUTCOME", 20 if label and sometimes(random, 0.5) else random.integers(4))],
+    "WENT_HOME": lambda label, random: not label and sometimes(random, 0.88) and [(50, "WENT_HOME", None)],
+    "NOTE": lambda label, random: [
+        (minute, "NOTE", None, f"{random.random()}: {words}.")
+        for minute, words in [(1, "Seen"), (2, "Patient EXPIRED" if label else "patient left"), (3, "Filed")]
+    ],
     "FLAG": lambda label, random: sometimes(random, 0.2) and [(50, "FLAG", int(label))],
     "DISPOSITION": lambda label, random: [(50, "DISPOSITION", None, "Expired" if label else "Home")],
     "WARD": lambda label, random: [(1, "WARD", 1), (2, "WARD", 5 if label else 4), (3, "WARD", random.integers(9, 99))],
@@ -92,6 +99,7 @@ def test_a_planted_leak_is_certain_and_is_reported_once(tmp_path, name):
             lambda label, random: sometimes(random, 0.005) and [(9, f"{random.random()}//deceased", None)],
             ["*//deceased"],
         ),
+        (lambda label, random: label and sometimes(random, 0.2) and [(3, "CPR", None)], ["CPR"]),
         (lambda label, random: [(0, "AGE", random.normal(1.0 * label))], []),
         (lambda label, random: [(0, "LACTATE", random.normal(3.3 * label))], ["LACTATE"]),  # an AUROC of 0.99
         (lambda label, random: [(0, "SCORE", round(random.normal(3.3 * label)))], ["SCORE"]),
@@ -105,6 +113,28 @@ def test_a_planted_leak_is_certain_and_is_reported_once(tmp_path, name):
 )
 def test_an_honest_predictor_stops_nothing(tmp_path, extra, doubtful):
     assert names(cohort(tmp_path, extra)) == [[], doubtful]
+
+
+@pytest.mark.parametrize("subjects", [900, 3_000])
+def test_treatments_of_the_sickest_patients_stop_nothing(tmp_path, subjects):
+    def treatments(label, random):
+        severity = random.normal(2 * label)  # an AUROC of 0.92
+        return [(9, f"DRUG{step}", None) for step in range(20) if random.normal(severity, 0.5) > 2 + step / 10]
+
+    assert names(cohort(tmp_path, treatments, subjects=subjects))[0] == []
+
+
+def test_a_flag_without_one_error_is_certain_in_few_subjects(tmp_path):
+    assert names(cohort(tmp_path, CERTAIN["FLAG"], subjects=750))[0] == ["FLAG"]
+
+
+def test_a_leak_is_found_among_those_of_a_subjects_earlier_labels(tmp_path):
+    random, events, labels = np.random.default_rng(0), [], []
+    for subject, day in np.ndindex(SUBJECTS, 5):
+        labels.append((subject, at(100 * day + 99), label := sometimes(random, 0.25)))
+        events.append((subject, at(100 * day), "HR", random.normal()))
+        events += [(subject, at(100 * day + 99), "FLAG", float(label))] * sometimes(random, 0.2)
+    assert names(prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", min_subjects=5))[0] == ["FLAG"]
 
 
 def test_it_looks_at_what_the_models_read_and_at_nothing_else(tmp_path):
@@ -131,6 +161,26 @@ def test_one_patient_under_two_ids_counts_only_across_splits(tmp_path):
     assert names(data) == [["repeated subjects"], []]
     together = replace(data.cohort, split=(data.cohort.subject_id // 2 % 3).astype(np.int8))
     assert names(replace(data, cohort=together)) == [[], []]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[:20] + rows[21:],
+        lambda rows: sorted(rows, key=lambda row: (row[0], row[1])),
+        lambda rows: [(0, "REGISTERED", None), *rows, (99, "REGISTERED", None)],
+    ],
+    ids=["one event less", "ties in another order", "further events"],
+)
+def test_a_copy_need_not_be_exact(tmp_path, change):
+    data = cohort(tmp_path, lambda *_: None, lambda _: 40, copies=2, subjects=300, change_copy=change)
+    assert names(data) == [["repeated subjects"], []]
+
+
+@pytest.mark.parametrize("codes", [2, 3, 5])
+def test_histories_of_few_codes_are_not_alike_by_chance(tmp_path, codes):
+    data = cohort(tmp_path, lambda _, random: [(n, f"K{random.integers(codes)}", None) for n in range(40)], lambda _: 0)
+    assert names(data) == [[], []]
 
 
 def test_the_same_routine_orders_are_not_the_same_patient(tmp_path):

@@ -130,3 +130,12 @@ def test_no_codes_scaling_is_one_patients_value(tmp_path):
     assert plain.codes == ["COMMON", "FEW_HAVE_IT", "ONE_HAS_A_VALUE", "ONE_HAS_MOST"]
     assert plain.centre.tolist() == [107, 4, 777, 888] and plain.scaling_subjects.tolist() == [40, 1, 1, 1]
     assert protected.centre == pytest.approx([107, 5, np.nan, 61.5], nan_ok=True)
+
+
+def test_nor_is_a_median_that_stands_alone(tmp_path):
+    values = [10, 50, 90, 200, 310, 431, 590, 700, 880, 990, 1_200, 3_000]
+    events = [(3 * number, at(0), "VIRAL_LOAD", value) for number, value in enumerate(values)]
+    events += [(subject, at(0), "VIRAL_LOAD", None) for subject in (1, 2)]
+    labels = [(subject, at(1), subject % 2 == 0) for subject, *_ in events]
+    cohort = prepare(write_meds(tmp_path, events, labels), tmp_path, min_subjects=5).cohort
+    assert cohort.centre == pytest.approx([np.mean(values[2:-2])], rel=1e-3)

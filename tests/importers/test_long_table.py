@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import cachedsum
+from cachedsum.base.storage import Location
 from cachedsum.data import delimited
+from cachedsum.data.predictions import label_table
 from cachedsum.importers import piles
 from tests.helpers import cachedsum_cli, prepare, random_records, write_meds
 
@@ -247,6 +249,14 @@ def test_the_import_remembers_whether_its_times_had_a_zone(tmp_path):
         events_read(zoned, "2024-07-01 10:00")
     with pytest.raises(cachedsum.InputError, match="on the events' own clock"):
         events_read(plain, "2024-07-01T10:00Z")
+
+    cohort = prepare(zoned, tmp_path / "cache").cohort
+    Location.parse(tmp_path / "of_a_run.parquet").write_table(label_table(cohort, np.arange(60), {}))
+    for shard in zoned.glob("data/*"):  # as any filtering would, this loses the shard's own note
+        pd.read_parquet(shard).to_parquet(shard)
+    assert prepare(zoned, tmp_path / "cache", labels=tmp_path / "of_a_run.parquet").cohort.length.tolist() == [1] * 60
+    with pytest.raises(cachedsum.InputError, match="Give the prediction times their zone"):
+        events_read(zoned, "2024-07-01 10:00")
 
 
 def test_a_class_of_few_subjects_is_not_printed(tmp_path):

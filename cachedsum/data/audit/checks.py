@@ -21,7 +21,7 @@ from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
 
-VERSION = 2
+VERSION = 3
 
 _RARE_CODES = "rare codes"
 _LESSER_SHOWN = 5
@@ -48,7 +48,7 @@ def _compare_with_labels(sample: Sample) -> list[Finding]:
         return []
     certain: list[Finding] = []
     lesser: dict[str, Finding] = {}
-    for check in (_contents, _families, _rare_codes, _whole_history, _timing):
+    for check in (_contents, _newest_contents, _families, _rare_codes, _whole_history, _timing):
         strongest: dict[str, Finding] = {}
         for _, finding in sorted(check(sample), key=lambda pair: (not pair[1].is_certain, pair[0].error_share)):
             strongest.setdefault(finding.name, finding)
@@ -72,20 +72,31 @@ def _each_cause_once(certain: list[Finding], lesser: dict[str, Finding]) -> list
 
 
 def _contents(sample: Sample) -> _Found:
-    """Each code's presence, values and texts."""
+    """Each code's presence, values, texts and words."""
     cohort, events, one_way = sample.data.cohort, sample.events, _has_classes(sample)
     code, row = features.presence(sample)
     can_be_named = cohort.can_be_named[code]
     for evidence in by_presence(code[can_be_named], row[can_be_named], sample.groups, one_way):
         yield evidence, _of_presence(cohort.codes[evidence.number], "", evidence, sample)
     yield from _by_code(features.values(sample), sample)
-    # The extremes of an honest score occur in one class alone, so a number has to tell the label both ways.
-    for what, column, is_one_way_enough in [("value", events.value, False), ("text", events.text, one_way)]:
-        if column is not None:
-            code_of_fact, fact, row = features.facts(sample, column)
-            for evidence in by_presence(fact, row, sample.groups, is_one_way_enough):
-                code_text = cohort.codes[code_of_fact[evidence.number]]
-                yield evidence, _of_presence(code_text, f" with one particular {what}", evidence, sample)
+    code_of_fact, fact, row = features.facts(sample, events.value)
+    has_next = np.diff(code_of_fact, append=-1) == 0
+    found = {"value": (code_of_fact, by_presence(fact, row, sample.groups, one_way, has_next))}
+    if events.text is not None:
+        facts = {"text": features.facts(sample, events.text), "word": features.words(sample)}
+        for what, (code_of_fact, fact, row) in facts.items():
+            found[what] = code_of_fact, by_presence(fact, row, sample.groups, one_way)
+    for what, (code_of_fact, evidences) in found.items():
+        for evidence in evidences:
+            code_text = cohort.codes[code_of_fact[evidence.number]]
+            yield evidence, _of_presence(code_text, f" with one particular {what}", evidence, sample)
+
+
+def _newest_contents(sample: Sample) -> _Found:
+    """In a whole history, what gave away a subject's earlier labels hides what gives away this one."""
+    if (sample.previous_label_time != STATIC).any():
+        for evidence, finding in _contents(replace(sample, only_since_previous_label=True)):
+            yield evidence, replace(finding, text=f"Since the subject's previous label, {finding.text}")
 
 
 def _families(sample: Sample) -> _Found:
@@ -174,10 +185,10 @@ def _with_delay(finding: Finding, sample: Sample) -> Finding:
 
 
 def _what_was_checked(sample: Sample, findings: list[Finding]) -> str:
-    text = "Codes that name a death, fresh billing codes, and subjects whose first or last events repeat another's."
+    text = "Codes that name a death, fresh billing codes, and subjects whose records begin or end as another's."
     if not sample.groups:
         return f"{text} No class has {MIN_SUBJECTS} train subjects, so nothing was compared with the labels."
-    texts = "" if sample.events.text is None else " texts,"
+    texts = "" if sample.events.text is None else " texts and their words,"
     timing = " count and timing,"
     trees = ", then together by shallow trees" if together.large_groups(sample) else ""
     if any(finding.kind == "history" and finding.is_certain for finding in findings):  # the later checks were skipped

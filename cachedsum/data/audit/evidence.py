@@ -18,7 +18,11 @@ ROW_BITS = 13
 # As shares of the errors of guessing. A normally spread measurement needs an AUROC of about 0.998, or of 0.97.
 _CERTAIN_ERRORS, _SUSPICIOUS_ERRORS = 0.08, 0.3
 _EXTRA_ERRORS = 2  # added, since a few rows can be told apart by luck
-_ONLY_IN_GROUP, _LEAST_SHARE_OF_GROUP, _FEWEST_CARRIERS = 0.99, 0.1, 20
+_ROWS_PER_CATEGORY = 10
+# For a fact that occurs on one side alone: the group, or the others.
+_MOST_EXCEPTIONS, _SUSPICIOUS_SHARE = 0.01, 0.1
+_CERTAIN_SHARE_OF_SMALLER, _CERTAIN_SHARE_OF_LARGER = 1 / 3, 0.8  # one sex is half of those without prostate cancer
+_HONEST_DISTANCE, _HONEST_CHANCE = 2, 0.02  # in standard deviations between the sides, which is an AUROC of 0.92
 _FALSE_ALARMS = 1e-4
 
 
@@ -78,6 +82,7 @@ def by_value(feature: Feature, groups: Mapping[str, np.ndarray]) -> Iterator[Evi
     step_down = np.append(np.inf, step_up[:-1])
     nearest = (np.arange(len(size)) + np.where(step_up < step_down, 1, -1)).clip(0)
     rows = np.bincount(number, size)
+    is_category = rows >= _ROWS_PER_CATEGORY * np.bincount(number)
     for group, member in groups.items():
         inside = np.add.reduceat(member[ties.rows], np.cumsum(size) - size, dtype=np.int64)
         share, following = inside / size, np.roll(inside / size, -1)
@@ -92,32 +97,58 @@ def by_value(feature: Feature, groups: Mapping[str, np.ndarray]) -> Iterator[Evi
             log_p += np.log(2 + changes[at]) - _log_choose(rows[at], members[at])
             if log_p < np.log(_FALSE_ALARMS / (np.count_nonzero(rows) * len(groups))):
                 is_certain = bool(errors[at] + _EXTRA_ERRORS <= _CERTAIN_ERRORS * by_chance[at])
+                is_certain |= bool(errors[at] == 0 and is_category[at])
                 yield Evidence(at, group, *counts, errors[at] / by_chance[at], is_certain)
 
 
 def by_presence(
-    number: np.ndarray, row: np.ndarray, groups: Mapping[str, np.ndarray], one_way: bool = False
+    number: np.ndarray,
+    row: np.ndarray,
+    groups: Mapping[str, np.ndarray],
+    one_way: bool = False,
+    has_next: np.ndarray | None = None,
 ) -> Iterator[Evidence]:
     """Row `row[i]` has the fact `number[i]`, and no pair comes twice.
 
-    With `one_way` it is enough that a fact occurs in the group alone, though many members lack it.
+    With `one_way` it is enough that a fact occurs on one side alone, though many rows there lack it. `has_next` says
+    per fact whether the next one is the same measurement's next higher value.
     """
     carriers = np.bincount(number)
     for group, member in groups.items():
         rows, members, inside = len(member), member.sum(), np.bincount(number, member[row], len(carriers))
         errors = _errors(inside, carriers) + _errors(members - inside, rows - carriers)
         by_chance = _errors(members, rows)
-        is_only_inside = (inside >= _ONLY_IN_GROUP * carriers) & (inside >= _LEAST_SHARE_OF_GROUP * members) & one_way
-        is_only_outside = (inside == 0) & (carriers >= _LEAST_SHARE_OF_GROUP * (rows - members)) & one_way
-        for at in np.flatnonzero((errors < _SUSPICIOUS_ERRORS * by_chance) | is_only_inside | is_only_outside).tolist():
+        is_suspicious = errors < _SUSPICIOUS_ERRORS * by_chance
+        is_certain = (errors == 0) | (errors + _EXTRA_ERRORS <= _CERTAIN_ERRORS * by_chance)
+        if one_way:
+            for here, rows_here in [(inside, members), (carriers - inside, rows - members)]:
+                is_one_sided, is_leak = _on_one_side(here, rows_here, carriers - here, rows - rows_here, has_next)
+                is_suspicious, is_certain = is_suspicious | is_one_sided, is_certain | is_leak
+        for at in np.flatnonzero(is_suspicious).tolist():
             counts = int(inside[at]), int(carriers[at] - inside[at])
             # The chance of this very table, which for such lopsided ones is nearly all of Fisher's exact p.
             log_p = _log_choose(members, counts[0]) + _log_choose(rows - members, counts[1])
             log_p += np.log(2) - _log_choose(rows, carriers[at])
             if log_p < np.log(_FALSE_ALARMS / (np.count_nonzero(carriers) * len(groups))):
-                is_certain = errors[at] == 0 or errors[at] + _EXTRA_ERRORS <= _CERTAIN_ERRORS * by_chance
-                is_certain |= is_only_inside[at] and carriers[at] >= _FEWEST_CARRIERS and 2 * members <= rows
-                yield Evidence(at, group, *counts, errors[at] / by_chance, bool(is_certain))
+                yield Evidence(at, group, *counts, errors[at] / by_chance, bool(is_certain[at]))
+
+
+def _on_one_side(
+    carriers: np.ndarray, rows: int, exceptions: np.ndarray, other_rows: int, has_next: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per fact, whether it is common on this side and all but absent on the other; and whether that must be a leak."""
+    share, other_share = carriers / rows, exceptions / other_rows
+    is_one_sided = (exceptions <= _MOST_EXCEPTIONS * carriers) & (other_share <= _MOST_EXCEPTIONS * share)
+    is_one_sided &= share >= _SUSPICIOUS_SHARE
+    if has_next is not None:  # the extremes of an honest score are on one side too, but their neighbours lean that way
+        leans = share > other_share
+        is_one_sided &= ~(has_next & np.roll(leans, -1)) & ~np.roll(has_next & leans, 1)
+    # A treatment for the sickest patients also has few exceptions, and in a small sample may have none.
+    honest_share = special.ndtr(special.ndtri(share[is_one_sided]) - _HONEST_DISTANCE)
+    certain_share = _CERTAIN_SHARE_OF_SMALLER if rows <= other_rows else _CERTAIN_SHARE_OF_LARGER
+    is_certain = is_one_sided & (share >= certain_share)
+    is_certain[is_one_sided] &= special.bdtr(exceptions[is_one_sided], other_rows, honest_share) < _HONEST_CHANCE
+    return is_one_sided, is_certain
 
 
 def _errors(members: np.ndarray, rows: np.ndarray | int) -> np.ndarray:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from cachedsum.base.durations import HOUR
 from cachedsum.data.audit.evidence import ROW_BITS, Feature, find_ties
 from cachedsum.data.audit.sample import Sample, SampledEvents
 from cachedsum.data.tables import STATIC
-from cachedsum.data.windows import run_starts
+from cachedsum.data.windows import positions, run_starts
 
 _LAST_GAPS = (1, 2, 3, 7)
 _MOST_PARTS = 3
@@ -35,7 +37,25 @@ def presence(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 def facts(sample: Sample, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A fact is a code with one value in this column, or with none. Gives each fact's code, then facts and rows."""
     events, is_wanted = sample.events, _can_be_named(sample)
-    ties = find_ties(Feature(events.code[is_wanted], events.row[is_wanted], column[is_wanted]))
+    return _facts(Feature(events.code[is_wanted], events.row[is_wanted], column[is_wanted]))
+
+
+def words(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `facts`, where a fact is a code with one word in its text."""
+    events = sample.events
+    assert events.text is not None
+    is_wanted = _can_be_named(sample) & (events.text >= 0)
+    texts, text = np.unique(events.text[is_wanted], return_inverse=True)
+    lowered = pc.utf8_lower(pa.array([sample.data.raw.texts[number] for number in texts.tolist()], pa.large_string()))
+    split = pc.split_pattern_regex(lowered, r"[^\pL\pN]+")
+    word, bounds = split.flatten().dictionary_encode().indices.to_numpy(), split.offsets.to_numpy()
+    event = np.repeat(np.flatnonzero(is_wanted), np.diff(bounds)[text])
+    word = word[positions(bounds[text], bounds[text + 1])]
+    return _facts(Feature(events.code[event], events.row[event], word))
+
+
+def _facts(feature: Feature) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ties = find_ties(feature)
     return ties.number, np.repeat(np.arange(len(ties.size)), ties.size), ties.rows
 
 

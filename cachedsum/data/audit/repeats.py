@@ -10,16 +10,18 @@ from cachedsum.data import windows
 from cachedsum.data.audit.finding import Finding
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN
+from cachedsum.data.tables import STATIC
 
-_EVENTS = 32
-_MARGIN_BITS = 12
+_EVENTS, _RUN = 32, 6
+_LEAST_SHARED, _MARGIN_BITS = 1 / 3, 20
 _CERTAIN_SHARE, _CERTAIN_SUBJECTS = 0.02, 5
 
 
 def same_patient(data: TaskData) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's last row, and a number that subjects share if their records begin or end alike.
 
-    Alike means in codes, values and the time between events, so a copy with shifted dates counts too.
+    Alike means in codes, values and the time between events. So a copy counts though its dates are shifted, its ties
+    are in another order, or it has a few events more or less.
     """
     cohort = data.cohort
     rows = np.flatnonzero(np.append(cohort.subject_id[1:] != cohort.subject_id[:-1], True) & (cohort.length > 0))
@@ -55,26 +57,43 @@ def across_splits(data: TaskData, rows: np.ndarray, patient: np.ndarray) -> Iter
 
 
 def _links(data: TaskData, start: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """[2, pairs] of stretches of events that are equal, and too particular to be so by chance."""
-    at, stretch = windows.positions(start, start + size), np.repeat(np.arange(len(start)), size)
-    place = at - start[stretch]
-    code = data.events.code[at].astype(np.uint64)
-    gap = np.where(place > 0, data.events.gap[at], np.float32(0)).view(np.uint32).astype(np.uint64)
-    event = _hash(_hash(data.raw.value[at].view(np.uint32).astype(np.uint64) << 32 | gap) + code)
-    key = np.zeros(len(start), np.uint64)
-    np.add.at(key, stretch, _hash(event + place.astype(np.uint64)))
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-    is_repeat = first[inverse] != np.arange(len(key))
-    if not is_repeat.any():
+    """[2, pairs] of stretches of events that share many runs, too particular for that to be chance."""
+    stretch, run, bits = _runs(data, start, size)
+    _, first, run, count = np.unique(run, return_index=True, return_inverse=True, return_counts=True)
+    earliest = stretch[first[run]]
+    if not (is_repeat := earliest != stretch).any():
         return np.empty((2, 0), np.int64)
+
+    # Each stretch is compared with one other: that in which most of its rare runs were first seen.
+    votes = sparse.csr_array((1 / count[run[is_repeat]], (stretch[is_repeat], earliest[is_repeat])), (len(start),) * 2)
+    partner = votes.argmax(axis=1)
+    held, at = np.unique(stretch * len(count) + run, return_index=True)
+    stretch, run, bits = stretch[at], run[at], bits[at]
+    is_shared = is_repeat[at] & np.isin(partner[stretch] * len(count) + run, held)
+    is_copy = np.bincount(stretch, is_shared) >= _LEAST_SHARED * np.bincount(stretch)
+    is_copy &= np.bincount(stretch, bits * is_shared) > 2 * np.log2(len(start)) + _MARGIN_BITS
+    return np.stack([partner[is_copy], np.flatnonzero(is_copy)])
+
+
+def _runs(data: TaskData, start: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per event: its stretch, a hash of the run of events that ends with it, and how surprising it is, in bits."""
+    at, stretch = windows.positions(start, start + size), np.repeat(np.arange(len(start)), size)
+    place, time, code = at - start[stretch], data.raw.time[at], data.events.code[at].astype(np.uint64)
+    content = _hash(data.raw.value[at].view(np.uint32).astype(np.uint64) << 32 | code)
+    gap = np.where((place > 0) & (np.roll(time, 1) != STATIC), time - np.roll(time, 1), 0).astype(np.uint64)
+    tie = np.cumsum((place == 0) | (time != np.roll(time, 1)), dtype=np.uint64)
+    order = np.argsort(tie << 32 | content >> 32)
+    code, event = code[order], _hash(content[order] + gap)
+    run = event
+    for back in range(1, _RUN):
+        run = _hash(run) + np.where(place >= back, np.roll(event, back), 0)
 
     # A set of orders that always comes whole carries no information, and a value counts once however often it recurs.
     previous = np.where(place > 0, np.roll(code, 1) + 1, 0)
     bits = np.log2(_frequency(previous) / _frequency(previous << 32 | code))
     is_new = np.unique(_hash(event + _hash(stretch.astype(np.uint64))), return_index=True)[1]
     bits[is_new] += np.log2(_frequency(code) / _frequency(event))[is_new]
-    is_repeat &= np.bincount(stretch, bits) > 2 * np.log2(len(key)) + _MARGIN_BITS
-    return np.stack([first[inverse[is_repeat]], np.flatnonzero(is_repeat)])
+    return stretch, run, bits
 
 
 def _frequency(items: np.ndarray) -> np.ndarray:

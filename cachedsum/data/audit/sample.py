@@ -47,6 +47,7 @@ class Sample:
     """Sets of those rows, by their label, that a leak would give away."""
     is_left_out: np.ndarray
     """Per code, whether to treat it as excluded."""
+    only_since_previous_label: bool = False
 
     @classmethod
     def draw(cls, data: TaskData, reach: Reach, copies: np.ndarray) -> Self:
@@ -67,6 +68,13 @@ class Sample:
     def without(self, codes: np.ndarray) -> Self:
         return replace(self, is_left_out=self.is_left_out | codes) if codes.any() else self
 
+    @property
+    def previous_label_time(self) -> np.ndarray:
+        """`STATIC` for a subject's first row."""
+        cohort = self.data.cohort
+        has_previous = (self.rows > 0) & (cohort.subject_id[self.rows - 1] == cohort.subject_id[self.rows])
+        return np.where(has_previous, cohort.prediction_time[self.rows - 1], STATIC)
+
     @cached_property
     def events(self) -> "SampledEvents":
         cohort, reach, data = self.data.cohort, self.reach, self.data
@@ -81,6 +89,8 @@ class Sample:
         is_read = (later < reach.last) | (number - bounds[row] < reach.first)
         if reach.background:
             is_read |= (data.raw.time[at] == STATIC) | cohort.is_birth[data.events.code[at]]
+        if self.only_since_previous_label:
+            is_read &= data.raw.time[at] > self.previous_label_time[row]
         at = at[is_read]
         text = data.raw.text[at] if len(data.raw.text) else None
         columns = data.events.code[at], data.raw.time[at], data.raw.value[at], text
