@@ -75,4 +75,4 @@ head_start_ray_commands:
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; HF_HUB_DISABLE_TELEMETRY=1 ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n 65536; HF_HUB_DISABLE_TELEMETRY=1 RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -4,21 +4,29 @@ python -m benchmarks.gpu
 """
 
 import multiprocessing
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import baselines
 from benchmarks.inputs import random_modernbert
 from benchmarks.measuring import HEADER, Row, encoder_operations, matmul_rate, speed_up, timed
 from benchmarks.training import epoch_seconds
-from cachedsum.encoder.encoder import Encoder
+from cachedsum.encoder.encoder import Encoder, has_bfloat16
 
 TOKENS_PER_EVENT = 10
 TRIALS_PER_CARD = 8
+ATTENTION = [], [SDPBackend.CUDNN_ATTENTION]  # the library is timed with whichever is faster
+
+
+def _library_seconds(model, sequences, batch_tokens, attention):
+    with sdpa_kernel([*attention, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return timed(baselines.encode, model, sequences, batch_tokens)[0]
 
 
 def encoding_rows(device, dtype, labels=16, sizes=(128, 256, 512), **shape):
@@ -33,12 +41,15 @@ def encoding_rows(device, dtype, labels=16, sizes=(128, 256, 512), **shape):
         distinct = [[tokens] for sequences in configurations for tokens in sequences]
         encoder.encode_tokens(distinct[:labels])
         ours += timed(encoder.encode_tokens, distinct)[0]
-        tried = [(timed(baselines.encode, model, configurations[0], tokens)[0], tokens) for tokens in (0, 0, 32_768)]
-        baseline += sum(timed(baselines.encode, model, texts, min(tried)[1])[0] for texts in configurations) * 12 / 7
+        ways = [(batch_tokens, attention) for batch_tokens in (0, 32_768) for attention in ATTENTION]
+        _library_seconds(model, configurations[0][:2], *ways[0])  # to warm up
+        best = min(ways, key=lambda way: _library_seconds(model, configurations[0], *way))
+        baseline += _library_seconds(model, [tokens for [tokens] in distinct], *best)
         lengths += sizes.ravel().tolist()
     rate = matmul_rate(device, dtype)
     share = encoder_operations(model.config, lengths) / ours / rate
-    yield speed_up("Encoding", ours, baseline, 5, f", {sum(lengths) / ours:,.0f} tokens/s")
+    yield speed_up("Encoding, the same texts", ours, baseline, 3, f", {sum(lengths) / ours:,.0f} tokens/s")
+    yield speed_up("Encoding, the paper's grid", ours, baseline * 12 / 7, 5)
     yield Row("Encoding, share of the matmul rate", f"{share:.0%} of {rate / 1e12:.2f} TFLOP/s", "40%", share >= 0.4)
 
 
@@ -62,9 +73,10 @@ def training_rows(device, tails=(8, 64, 256), train_rows=6_400, sharing=TRIALS_P
 def main():
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU.")
+    os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"  # for the tests and trials, as in a sweep's workers
     tests = [sys.executable, "-m", "pytest", "--noconftest", "-k", "cuda", "tests/test_gpu.py"]
     status = subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
-    dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    dtype = torch.bfloat16 if has_bfloat16("cuda") else torch.float32
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {dtype}\n{HEADER}")
     for rows in (encoding_rows("cuda", dtype), training_rows("cuda")):
         for row in rows:

@@ -13,6 +13,7 @@ from tests.helpers import SMALL_MODERNBERT
 
 def _write_sweep(file, mimic, **settings):
     task = {"short_stay": str(mimic / "labels/icu_stay_ends_within_3d")}
+    settings["resources"] = {"precision": "float32"}  # as the reference has it
     file.write_text(json.dumps({"data": str(mimic), "tasks": task, "cache": f"{file.stem}-cache", **settings}))
     return file
 

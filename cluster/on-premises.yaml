@@ -24,7 +24,8 @@ setup_commands:
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
   - >-
     echo 'export HF_HOME=~/offline/huggingface HF_HUB_OFFLINE=1 AWS_EC2_METADATA_DISABLED=true
-    RAY_USAGE_STATS_REPORT_URL=disabled; [ ! -f ~/offline/environment ] || source ~/offline/environment' > ~/node.sh
+    RAY_USAGE_STATS_REPORT_URL=disabled RAY_worker_niceness=0;
+    [ ! -f ~/offline/environment ] || source ~/offline/environment' > ~/node.sh
 head_start_ray_commands:
   - ray stop
   # Delete --num-cpus=0 to have the head do work too.

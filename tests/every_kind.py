@@ -48,7 +48,7 @@ def run_every_kind(home):
     )
 
     controls = {"shuffled": True, "no_tail": True, "stale": 30, "logistic": True, "trees": True}
-    changes = {"controls": controls, "training.max_epochs": 3}
+    changes = {"controls": controls, "training.max_epochs": 3, "resources.precision": "float32"}
     assert cachedsum.run(home / "sweep.yaml", home / "run", changes, quiet=True).status.complete
     return home
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ import torch
 from benchmarks import baselines, gpu
 from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
 from cachedsum.data.label_kinds import Binary
-from cachedsum.encoder.encoder import Encoder
-from cachedsum.model import measuring, training
+from cachedsum.encoder.encoder import Encoder, has_bfloat16
+from cachedsum.encoder.modernbert import PackedModernBert
+from cachedsum.model import graphs, measuring, training
 from cachedsum.model.inputs import Inputs
+from cachedsum.runs import rehearsal
 
 SMALL = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 192, "num_hidden_layers": 4}
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -53,6 +56,55 @@ def test_training_equals_plain_steps_on_the_cpu(device, integration, cuda_graphs
     assert actual.history[-1]["train_loss"] == pytest.approx(expected.history[-1]["train_loss"], abs=1e-3)
 
 
+def cannot_capture(step, rows):
+    step(rows)
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+WRONG_CAPTURES = {
+    "fails": cannot_capture,
+    "keeps the first rows": lambda step, rows: partial(step, rows.clone()),
+    "does nothing": lambda step, rows: lambda: torch.zeros((), device=rows.device),
+}
+
+
+@pytest.mark.parametrize("capture", WRONG_CAPTURES)
+def test_a_wrong_replay_is_undone_and_plain_steps_are_taken(monkeypatch, capture):
+    expected = fit("cpu", "film", cuda_graphs=True).tuning_prediction
+    monkeypatch.setattr(graphs, "_capture", WRONG_CAPTURES[capture])
+    assert np.array_equal(fit("cpu", "film", cuda_graphs=True).tuning_prediction, expected)
+    assert not rehearsal.rehearse("cpu").replays_steps
+
+
+def test_the_rehearsal_passes_and_replays_its_steps(device):
+    assert rehearsal.rehearse(device) == rehearsal.Rehearsal("", has_bfloat16(device), replays_steps=True)
+
+
+@pytest.mark.parametrize(
+    ("capability", "fix"), [("7.0", "needs 7.5: install its build for an older CUDA"), ("9.0", "driver for CUDA 13.0")]
+)
+def test_a_failed_rehearsal_names_the_card_the_driver_and_the_fix(tmp_path, monkeypatch, capability, fix):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'Some Card, 535.1, {capability}'")
+    (tmp_path / "nvidia-smi").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("torch.version.cuda", "13.0")
+    monkeypatch.setattr("torch.cuda.get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
+    problem = rehearsal.rehearse("meta").problem  # a device on which nothing can be computed
+    assert "Some Card, driver 535.1" in problem and fix in problem
+
+
+@NEEDS_GPU
+def test_cuda_encoding_never_waits_for_the_card_inside_a_batch():
+    forward = PackedModernBert(random_modernbert("cuda", torch.bfloat16, **SMALL)[0])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.inference_mode():
+            sums = forward([[1] * 700, [2] * 9])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sums.isfinite().all()
+
+
 @NEEDS_GPU
 def test_a_cuda_epoch_never_waits_for_the_card():
     steps = []
@@ -77,9 +129,10 @@ def test_step_memory_grows_with_the_tail(device):
 
 def test_the_gpu_benchmarks_run_at_a_toy_size():
     rows = [*gpu.encoding_rows("cpu", torch.float32, 1, [8], **SMALL), *gpu.training_rows("cpu", [4], 128, 1)]
-    assert [row.stage.split(",")[0] for row in rows] == ["Encoding"] * 2 + ["Training"] * 2
+    assert [row.stage.split(",")[0] for row in rows] == ["Encoding"] * 3 + ["Training"] * 2
 
 
 def test_a_gpu_host_needs_no_ray_and_no_pydantic():
     script = "import sys; sys.modules.update(ray=None, pydantic=None, platformdirs=None); import benchmarks.gpu"
+    script += ", cachedsum.runs.rehearsal"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

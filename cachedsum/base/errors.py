@@ -58,6 +58,8 @@ def explain(error: BaseException) -> str | None:
         )
     if not isinstance(error, OSError):
         return None
+    if "libomp" in text:
+        return "LightGBM needs OpenMP, which macOS lacks. Run `brew install libomp`."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"The disk is full ({text}). Free some space and run the same command again."
     if any(sign in text for sign in (*_CREDENTIAL_SIGNS, _EXPIRED_ON_HEAD)):
@@ -66,7 +68,10 @@ def explain(error: BaseException) -> str | None:
             "Renew them and run the same command again."
         )
     if error.errno in (errno.EACCES, errno.EROFS):
-        return f"No permission ({text}). Grant it, or choose another folder."
+        return (
+            f"No permission ({text}). Grant it, or choose another folder: the key `cache` (--set cache=FOLDER) for "
+            "the cache, --out for results, and the variable HF_HOME for language models."
+        )
     return None
 
 

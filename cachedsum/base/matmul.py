@@ -10,17 +10,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cachedsum.base.machine import cpu_has_bfloat16
+
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_PRODUCT = 4_000_000
 # PyTorch's fused attention multiplies through MKL too. Where that is slow, plain products win on long sequences.
 _MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
-_LONG_SEQUENCE = 1_024
+_LONG_SEQUENCE = {torch.float32: 1_024, torch.bfloat16: 192}
 _QUERIES_AT_ONCE = 256
 
 
 def _suits_onednn(weight: Tensor) -> bool:
-    return _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
+    is_native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and cpu_has_bfloat16())
+    return _HAS_ONEDNN and weight.is_cpu and is_native
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -67,10 +70,10 @@ def frozen_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
 
 
 def frozen_residual(states: Tensor, rows: Tensor, layer: nn.Linear) -> Tensor:
-    """states + layer(rows), which oneDNN does in one pass."""
-    if not _suits_onednn(layer.weight):
-        return states + layer(rows)
-    return torch.ops.mkldnn._linear_pointwise.binary(rows, states, layer.weight, layer.bias, "add")
+    """Adds layer(rows) to the states, in place."""
+    if states.is_cpu or layer.bias is not None:
+        return states.add_(frozen_linear(rows, layer.weight, layer.bias))
+    return states.addmm_(rows, layer.weight.T)
 
 
 def frozen_gated_gelu(rows: Tensor, layer: nn.Linear) -> Tensor:
@@ -85,7 +88,7 @@ def frozen_gated_gelu(rows: Tensor, layer: nn.Linear) -> Tensor:
 
 def frozen_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """`scaled_dot_product_attention` on [sequences, heads, length, size], for inference."""
-    if not (mask is None and _MKL_IS_SLOW and _suits_onednn(query) and query.shape[2] >= _LONG_SEQUENCE):
+    if not (mask is None and _MKL_IS_SLOW and _suits_onednn(query) and query.shape[2] >= _LONG_SEQUENCE[key.dtype]):
         return functional.scaled_dot_product_attention(query, key, value, mask)
     attended = []
     for queries, keys, values in zip(*(part.flatten(0, 1) for part in (query, key, value)), strict=True):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import signal
 import sys
@@ -29,7 +30,8 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a
 Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.  [default: runs/<name>]")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a key; VALUE is YAML.")]
 Address = Annotated[
-    str | None, typer.Option(help="A Ray cluster to join, such as `auto`.  [default: RAY_ADDRESS, else this machine]")
+    str | None,
+    typer.Option(help="A Ray cluster to join, such as `auto`, or `slurm`.  [default: RAY_ADDRESS, else this machine]"),
 ]
 Bundle = Annotated[str, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
 Data = Annotated[str, typer.Option(metavar="MEDS", help="A MEDS root.")]
@@ -257,10 +259,18 @@ def physionet2012(
         print(f"Left out {summary.unnamed_rows:,} rows that name no parameter.")
 
 
+def _undo_thread_limit_of_job() -> None:
+    """`ray job submit` hands a worker's limit of one thread down to the driver. It is read when numpy is imported."""
+    job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    if job and "OMP_NUM_THREADS" not in job and os.environ.get("OMP_NUM_THREADS") == "1":
+        del os.environ["OMP_NUM_THREADS"]
+
+
 def main() -> None:
     # `ray job stop` and schedulers send SIGTERM, which should end a run as tidily as Ctrl-C does.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    _undo_thread_limit_of_job()
     if isinstance(sys.stdout, io.TextIOWrapper):  # codes and names can hold any character, and a terminal may not
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -71,7 +71,7 @@ def init(
         hardware = cluster.start().hardware
         cores, about = None if hardware.device == "cuda" else hardware.slots(1, 1), str(hardware)
         cohorts = steps.prepare(opened, cluster)
-        plan = Plan(opened, cohorts, steps.audit(opened, cohorts, cluster), hardware.best_precision())
+        plan = Plan(opened, cohorts, steps.audit(opened, cohorts, cluster), hardware.best_precision)
 
     def path(place: str) -> str:
         is_near = file.is_local and place.startswith(f"{file.parent.parent.path.rstrip('/')}/")

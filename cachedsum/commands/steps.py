@@ -41,7 +41,7 @@ def choose_precision(opened: OpenSweep, earlier: "Manifest | None", cluster: Clu
     """A run keeps its first choice."""
     if (wanted := opened.sweep.resources.precision) != "auto":
         return wanted
-    return earlier["precision"] if earlier else cluster.start().hardware.best_precision()
+    return earlier["precision"] if earlier else cluster.start().hardware.best_precision
 
 
 def prepare(opened: OpenSweep, cluster: Cluster) -> dict[str, Cohort]:

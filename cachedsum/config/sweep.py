@@ -243,8 +243,8 @@ class Resources(Section):
     """By default each trial takes the share of a GPU that its memory need calls for."""
     gpu_memory_gb: Annotated[float, Field(gt=0)] = 16
     """The memory of the smallest GPU, from which that share is worked out."""
-    cuda_graphs: bool = False
-    """Replay each training step as one CUDA graph. Off, because it has never run on a GPU."""
+    cuda_graphs: bool = True
+    """Replay each training step as one CUDA graph, where that gives what a plain step does."""
     encoder_batch_tokens: Count | None = None
     stall_minutes: Annotated[float, Field(gt=0)] = 30
     """The run stops when nothing has advanced for this long."""

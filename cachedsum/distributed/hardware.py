@@ -13,7 +13,6 @@ from cachedsum.config.sweep import Resources
 
 Node = Mapping[str, float]
 
-_WITHOUT_BFLOAT16 = ("K80", "M60", "P4", "P40", "P100", "V100", "T4", "T4G")
 _MOST_ENCODER_CPUS = 4
 _CPU_ENCODER_BYTES = 2.5e9
 
@@ -43,6 +42,7 @@ class Hardware:
     wanted: Resources
     launchable: list[Node]
     device: str
+    best_precision: Precision = "float32"
 
     @classmethod
     def find(cls, wanted: Resources, launchable: list[Node]) -> "Hardware":
@@ -96,9 +96,10 @@ class Hardware:
             for node in self.possible
         )
 
-    def best_precision(self) -> Precision:
-        kinds = {name.rpartition(":")[2] for node in self.possible for name in node if "accelerator_type" in name}
-        return "bfloat16" if self.device == "cuda" and kinds.isdisjoint(_WITHOUT_BFLOAT16) else "float32"
+    def encoder_memory(self) -> float:
+        """What a CPU actor reserves, so that a node which joins later gets no more actors than fit."""
+        nodes = [node for node in self.possible if node.get("CPU")]
+        return 0 if self.reserves_gpus else min(_CPU_ENCODER_BYTES, *(node.get("memory", 0) for node in nodes))
 
     def stalled(self, title: str, minutes: float | None = None) -> CachedsumError:
         cause = "a worker hangs, or other jobs hold the cluster"

@@ -42,6 +42,11 @@ def files_in(folder: str) -> Mapping[str, str]:
     return {"_temp_dir": folder}
 
 
+def memory_for_workers(size: int) -> Mapping[str, int]:
+    """Options of `ray.init` for a node that may use less memory than the machine has."""
+    return {"_memory": size}
+
+
 def rows_as_they_finish(dataset: ray.data.Dataset) -> Iterator[dict[str, Any]]:
     """The public iterators read ahead, and so report progress and errors late."""
     for bundle in dataset.iter_internal_ref_bundles():

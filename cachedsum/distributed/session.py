@@ -4,9 +4,7 @@ import logging
 import os
 import secrets
 import signal
-import site
 import sys
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -17,23 +15,26 @@ from typing import Any
 import ray
 
 from cachedsum.base.errors import InputError
-from cachedsum.distributed import ray_internals
+from cachedsum.distributed import ray_internals, slurm
+from cachedsum.distributed.node import allowance, home_in, ray_folder
 
-PRIVATE_RAY_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback, and look up no route
+_NODE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # an opted-out cluster would still post one notice
     "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other job on the machine starves the workers
+}
+PRIVATE_RAY_ENVIRONMENT = _NODE_ENVIRONMENT | {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback, and look up no route
 }
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TORCH_DISABLE_NATIVE_JIT": "1",  # or on a GPU, a batch of one row needs a C compiler
     # glibc would return each freed tensor's pages to the system, and fault them in again on the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }
-# Ray's sockets lie about 70 characters below its folder, and a socket's path holds little more than 100.
-_LONGEST_TEMPORARY_FOLDER = 16
 
 
 @contextmanager
@@ -65,8 +66,12 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             stack.enter_context(ray_internals.no_upload_under_uv())
             stack.enter_context(ray_internals.node_messages_to(_tell_of_lost_nodes))
             on_terminate = signal.getsignal(signal.SIGTERM)
-            if is_private := address in ("local", ""):
+            is_private = address in ("local", "") or (address == "slurm" and slurm.node_count() == 1)
+            if is_private:
                 _start_private(stack)
+            elif address == "slurm":
+                stack.enter_context(environment(_NODE_ENVIRONMENT | _token()))
+                stack.enter_context(slurm.cluster(lambda head: _init(head, _users_home())))
             else:
                 _join(address, stack)
             if threading.current_thread() is threading.main_thread():
@@ -118,18 +123,21 @@ def _join(address: str, stack: ExitStack) -> None:
 
 
 def _start_private(stack: ExitStack) -> None:
-    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cs-", dir=parent, ignore_cleanup_errors=True))
-    # Ray asks three clouds' metadata addresses who it is, unless its home holds this file. So Ray's own processes get
-    # a home of their own, and the workers get the user's back.
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    users_home = {"HOME": str(Path.home())}
-    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _process_token}
-    stack.enter_context(environment(PRIVATE_RAY_ENVIRONMENT | token))
+    options, folder = allowance(), stack.enter_context(ray_folder())
+    stack.enter_context(environment(PRIVATE_RAY_ENVIRONMENT | _token()))
     stack.enter_context(ray_internals.loopback_only())
     stack.callback(ray.shutdown, wait_for_processes=True)
-    with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase(), "RAY_TMPDIR": folder}):
-        _init("local", users_home, include_dashboard=False, **ray_internals.files_in(folder))
+    users_home = _users_home()
+    with environment(home_in(folder)):
+        _init("local", users_home, include_dashboard=False, **ray_internals.files_in(folder), **options)
+
+
+def _users_home() -> dict[str, str]:
+    return {"HOME": str(Path.home())}
+
+
+def _token() -> dict[str, str]:
+    return {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _process_token}
 
 
 _process_token = secrets.token_hex(32)

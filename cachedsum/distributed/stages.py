@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 import ray
 import ray.data
+from huggingface_hub import get_token
 from ray.data.exceptions import ExecutionTimeoutError
 
 from cachedsum.base.errors import CachedsumError, InputError, explain, messages_withheld
 from cachedsum.base.progress import Reporter
 from cachedsum.distributed import ray_internals
 from cachedsum.distributed.hardware import Hardware
+from cachedsum.distributed.session import environment
 from cachedsum.encoder.passages import Passages
 from cachedsum.runs.costs import EncodingUnit, encoding_units
 from cachedsum.summaries.store import SummaryStore
@@ -24,8 +26,10 @@ from cachedsum.summaries.store import SummaryStore
 RETRIES = 3
 """How often work is started again after its worker was lost."""
 
+GLANCE_AT_A_GPU = 0.01
+
 _TOKENISED_AT_ONCE = 256
-_GLANCE_AT_A_GPU = 0.01
+_TASKS_PER_CPU = 32
 
 T = TypeVar("T")
 _Block = Mapping[str, np.ndarray]
@@ -39,9 +43,11 @@ class Workers:
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a function on a worker like a trial's."""
-        gpus = _GLANCE_AT_A_GPU if self.hardware.reserves_gpus else 0
+        gpus = GLANCE_AT_A_GPU if self.hardware.reserves_gpus else 0
         remote = ray.remote(_guarded).options(num_cpus=self.hardware.wanted.cpus_per_trial, num_gpus=gpus)
-        return _unpacked(results_of([remote.remote(function, *arguments)], self.hardware)[0])
+        return _unpacked(
+            results_of([remote.remote(_with_hub_token, get_token(), function, *arguments)], self.hardware)[0]
+        )
 
     def run_jobs(
         self,
@@ -56,14 +62,15 @@ class Workers:
 
         With a `patience` of 2, the stage may take twice the usual time before it counts as stalled.
         """
-        order = sorted(range(len(jobs)), key=lambda job: -sizes[job])
-        work, results = partial(_run_job, ray.put(jobs), [ray.put(shared)]), {}
+        groups = _grouped(sizes, _TASKS_PER_CPU * max(self.hardware.slots(resources.get("num_cpus", 1), 1), 1))
+        work = partial(_run_jobs, ray.put([[jobs[job] for job in group] for group in groups]), [ray.put(shared)])
+        results: dict[int, T] = {}
         with self.reporter.progress(title, len(jobs), sum(sizes)) as progress:
-            for job, result in self._map(
-                title, order, lambda block: work(block), patience, max_retries=RETRIES, **resources
+            for number, of_group in self._map(
+                title, len(groups), lambda block: work(block), patience, max_retries=RETRIES, **resources
             ):
-                results[job] = result
-                progress.advance(1, sizes[job])
+                results.update(zip(groups[number], of_group, strict=True))
+                progress.advance(len(of_group), sum(sizes[job] for job in groups[number]))
         return [results[job] for job in range(len(jobs))]
 
     def encode(self, store: SummaryStore, missing: list[Passages], on_cost: Callable[[int, int, float], None]) -> None:
@@ -72,10 +79,14 @@ class Workers:
         units = encoding_units(missing, hardware.device, hardware.encoders())
         in_flight = 2 if hardware.device == "cuda" else 1
         options = {
-            "compute": ray.data.ActorPoolStrategy(
-                size=min(hardware.encoders(), len(units)), max_tasks_in_flight_per_actor=in_flight
+            "compute": ray.data.ActorPoolStrategy(  # it grows when nodes join
+                min_size=min(hardware.encoders(), len(units)),
+                max_size=len(units),
+                max_tasks_in_flight_per_actor=in_flight,
             ),
-            "fn_constructor_args": (store, units, list(map(ray.put, missing)), hardware),
+            # The token goes by reference, as Ray Data logs these arguments.
+            "fn_constructor_args": (store, units, list(map(ray.put, missing)), hardware, [ray.put(get_token())]),
+            "memory": hardware.encoder_memory(),
             "num_cpus": hardware.encoder_cpus(),
             "num_gpus": int(hardware.reserves_gpus),
             # The bound is on restarts: a task uses up retries by the second until Ray has noticed that a node is dead.
@@ -83,20 +94,19 @@ class Workers:
             "max_task_retries": -1,
         }
         with self.reporter.progress(title, sum(map(len, missing)), sum(unit.tokens for unit in units)) as progress:
-            for job, (tokens, seconds) in self._map(title, range(len(units)), _EncodingActor, 1, **options):
+            for job, (tokens, seconds) in self._map(title, len(units), _EncodingActor, 1, **options):
                 texts = units[job].stop - units[job].first
                 progress.advance(texts, units[job].tokens)
                 on_cost(texts, tokens, seconds)
 
-    def _map(
-        self, title: str, jobs: Sequence[int], work: Any, patience: float, **options: Any
-    ) -> Iterator[tuple[int, Any]]:
+    def _map(self, title: str, jobs: int, work: Any, patience: float, **options: Any) -> Iterator[tuple[int, Any]]:
         # One block per job, since a block is what keeps one worker busy.
-        dataset = ray.data.from_items([{"job": job} for job in jobs], override_num_blocks=len(jobs))
+        dataset = ray.data.from_items([{"job": job} for job in range(jobs)], override_num_blocks=jobs)
         context, minutes = dataset.context, self.hardware.wanted.stall_minutes * patience
         context.enable_progress_bars = context.print_on_execution_start = False
         context.execution_no_progress_timeout_s = minutes * 60
         context.max_consecutive_actor_init_deaths = RETRIES
+        context.autoscaling_config.actor_pool_util_upscaling_threshold = 1  # by default, only if work queues in actors
         try:
             for row in ray_internals.rows_as_they_finish(dataset.map_batches(work, batch_size=1, **options)):
                 yield row["job"], _unpacked(row["result"])
@@ -142,12 +152,30 @@ def _unpacked(guarded: bytes) -> Any:
     return result
 
 
-def _run_job(jobs: "ray.ObjectRef[Any]", shared: list[Any], block: _Block) -> dict[str, Any]:
-    return {"job": block["job"], "result": [_guarded(ray.get(jobs)[block["job"][0]], ray.get(shared[0]))]}
+def _grouped(sizes: Sequence[float], most: int) -> list[list[int]]:
+    """The jobs' numbers, largest first. Small jobs share a task, as each task unpickles all that the jobs share."""
+    order = sorted(range(len(sizes)), key=lambda job: -sizes[job])
+    per_task = sum(sizes) / most or 1
+    task = np.cumsum([sizes[job] for job in order]) // per_task
+    return [group.tolist() for group in np.split(order, np.flatnonzero(np.diff(task)) + 1)]
+
+
+def _run_jobs(groups: "ray.ObjectRef[Any]", shared: list[Any], block: _Block) -> dict[str, Any]:
+    jobs, content = ray.get(groups)[block["job"][0]], ray.get(shared[0])
+    return {"job": block["job"], "result": [_guarded(lambda: [job(content) for job in jobs])]}
+
+
+def _with_hub_token(token: str | None, function: Callable[..., T], *arguments: Any) -> T:
+    """The driver's, for gated models. In a runtime environment it would show in Ray's dashboard and logs."""
+    with environment({"HF_TOKEN": token} if token else {}):
+        return function(*arguments)
 
 
 class _EncodingActor:
-    def __init__(self, store: SummaryStore, units: list[EncodingUnit], groups: list[Any], hardware: Hardware) -> None:
+    def __init__(
+        self, store: SummaryStore, units: list[EncodingUnit], groups: list[Any], hardware: Hardware, token: list[Any]
+    ) -> None:
+        self._hub_token = ray.get(token[0])
         self._store, self._units, self._groups, self._hardware = store, units, groups, hardware
         self._encoder: Any = None
 
@@ -165,7 +193,8 @@ class _EncodingActor:
 
             self._store.check_visible()
             torch.set_num_threads(1)
-            self._encoder = Encoder.load(cache.model, self._hardware.device, self._hardware.wanted.encoder_batch_tokens)
+            options = self._hardware.device, self._hardware.wanted.encoder_batch_tokens
+            self._encoder = _with_hub_token(self._hub_token, Encoder.load, cache.model, *options)
         passages: Passages = ray.get(self._groups[unit.group])
         first, stop, encoder = unit.first, unit.stop, self._encoder
         started, tokens_before = time.perf_counter(), encoder.tokens_encoded

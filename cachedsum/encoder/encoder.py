@@ -9,17 +9,22 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cachedsum.base.choices import Precision
 from cachedsum.base.errors import CachedsumError, explain
-from cachedsum.encoder.language_model import LanguageModel, cannot_load, load_tokenizer
+from cachedsum.base.machine import cpu_has_bfloat16
+from cachedsum.encoder.language_model import LanguageModel, cannot_load, load_config, load_tokenizer
 from cachedsum.encoder.modernbert import MIN_ROWS, PackedModernBert
 from cachedsum.encoder.tokenizing import Splitter
 
 _BATCH_TOKENS = {"cpu": 1_024, "cuda": 32_768}
 _UNSTATED_LIMIT = 512
-_PROBE_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
-_PROBE = [f"Heart rate {beats} and arterial blood pressure {200 - beats}" for beats in range(60, 82)]
+_PROBE_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 3e-2}
+_PHRASES = [f"Heart rate {beats} and arterial blood pressure {200 - beats}" for beats in range(60, 90)]
+_PROBES = [_PHRASES, _PHRASES[:14], _PHRASES[-6:]]  # for each way in which local attention is computed
+# cuDNN's attention, which an H100 would prefer, builds a plan for every length of text.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Encoder:
@@ -44,6 +49,8 @@ class Encoder:
             if explain(error):
                 raise
             raise cannot_load(source.name, error) from None
+        if source.precision == "bfloat16" and not has_bfloat16(device):
+            model.float()  # the weights stay rounded, so the vectors stay close to those of a device that has it
         encoder = cls(model.to(device), tokenizer, batch_tokens)
         encoder.check_against_library()
         return encoder
@@ -53,9 +60,9 @@ class Encoder:
         """Guards against a checkpoint, a library release or a GPU kernel that the packed forward does not suit."""
         if self._packed is None:
             return
-        probe = self.splitter.split([_PROBE])[0][:1]
-        expected = self._library_sums(probe)
-        error = float((self._packed(probe) - expected).norm() / expected.norm())
+        probes = [pieces[0] for pieces in self.splitter.split(_PROBES)]
+        expected = torch.cat([self._library_sums([probe]) for probe in probes])
+        error = float(((self._packed(probes) - expected).norm(dim=1) / expected.norm(dim=1)).max())
         if not error <= _PROBE_TOLERANCE[self.model.dtype]:
             raise CachedsumError(
                 f"The fast encoder differs from the library's by {error:.1e} on a probe text, so nothing was encoded. "
@@ -73,7 +80,8 @@ class Encoder:
         lengths = np.array([len(piece) for piece in pieces])
         order = np.argsort(-lengths, kind="stable")
         forward = self._packed or self._library_sums
-        batches = [forward(batch) for batch in self._batches([pieces[index] for index in order])]
+        with sdpa_kernel(_ATTENTION):
+            batches = [forward(batch) for batch in self._batches([pieces[index] for index in order])]
         sums = torch.cat(batches).cpu().numpy()[np.argsort(order)]
         self.tokens_encoded += int(lengths.sum())
         firsts = np.cumsum([0] + [len(passage) for passage in passages[:-1]])
@@ -103,11 +111,19 @@ class Encoder:
         return states.float().masked_fill(~real[..., None], 0).sum(1)[: len(sequences)]
 
 
+def has_bfloat16(device: str) -> bool:
+    return torch.cuda.get_device_capability() >= (8, 0) if device == "cuda" else cpu_has_bfloat16()
+
+
 def _load_weights(folder: Path, precision: Precision) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, loading = transformers.AutoModel.from_pretrained(
-        folder, dtype=getattr(torch, precision), trust_remote_code=False, output_loading_info=True
+        folder,
+        config=load_config(folder),
+        dtype=getattr(torch, precision),
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     # The library fills missing weights with random numbers. Only those that are never used may be missing.
     missing = sorted(name for name in loading["missing_keys"] if not name.startswith(("pooler.", "decoder.")))

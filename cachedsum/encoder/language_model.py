@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,12 +54,10 @@ def cannot_load(name: str, cause: object) -> InputError:
 def resolve_revision(name: str, revision: str | None) -> str:
     """The revision that `name` stands for now, after checking that its files can be opened."""
     from safetensors import safe_open
-    from transformers import AutoConfig
 
     folder = Path(name) if is_folder(name) else _download(name, revision)
     resolved = _hash_folder(folder) if is_folder(name) else folder.name
     try:
-        AutoConfig.from_pretrained(folder, trust_remote_code=False)
         load_tokenizer(folder)
         for file in folder.glob(_SAFETENSORS):
             with safe_open(file, "numpy"):
@@ -68,10 +67,23 @@ def resolve_revision(name: str, revision: str | None) -> str:
     return resolved
 
 
+def load_config(folder: Path) -> Any:
+    from transformers import CONFIG_MAPPING, AutoConfig, PretrainedConfig
+
+    stored, _ = PretrainedConfig.get_config_dict(folder)
+    if "model_type" in stored:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # Older checkpoints name only their class, and the oldest are all BERT. Wrong weights are noticed when they load.
+    architecture = (stored.get("architectures") or ["BertModel"])[0]
+    return CONFIG_MAPPING[re.split("For|Model|LMHead", architecture)[0].lower()].from_pretrained(folder)
+
+
 def load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
+    tokenizer = AutoTokenizer.from_pretrained(
+        folder, config=load_config(folder), trust_remote_code=False, split_special_tokens=True
+    )
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what the library builds when the files are missing
         raise ValueError("it has no tokenizer files")
     return tokenizer

@@ -104,21 +104,22 @@ class _Module(LightningModule):
         self.seconds = 0.0
         self._kind = inputs.cohort.kind
         self._best_score = -np.inf
-        self._replayed = ReplayedStep(self._fixed_step, settings.batch_size, inputs.device) if cuda_graphs else None
+        self._cuda_graphs = cuda_graphs
 
     def _fixed_step(self, rows: Tensor) -> Tensor:
         return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)], self._kind)
 
     def _steps(self, order: np.ndarray) -> Iterator[Tensor]:
         """Each item takes one step, and is its loss."""
-        if self._replayed:
+        if self._cuda_graphs:
             return map(self._replayed, torch.from_numpy(order).to(self.device).split(self._settings.batch_size))
         batches = training_batches(self._inputs, order, self._settings.batch_size)
         return (train_step(self.network, self._optimiser, pieces, self._kind) for pieces in batches)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        is_captured = self._replayed is not None and self._inputs.device == "cuda"
-        self._optimiser = optimiser_for(self.network, self._settings.learning_rate, is_captured)
+        settings, is_captured = self._settings, self._cuda_graphs and self._inputs.device == "cuda"
+        self._optimiser = optimiser_for(self.network, settings.learning_rate, is_captured)
+        self._replayed = ReplayedStep(self._fixed_step, self._optimiser, settings.batch_size)
         return self._optimiser
 
     def train_dataloader(self) -> range:

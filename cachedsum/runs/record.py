@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from analysis import manifest
 
 _LIBRARIES = "cachedsum ray torch lightning transformers pyarrow numpy scipy optuna lightgbm"
-_SAVE_INTERVAL_SECONDS = 5
+_SAVE_INTERVAL_SECONDS, _MOST_TIME_SAVING = 5, 0.02  # a save writes every trial, so a large run saves less often
 
 
 class RunRecord:
@@ -26,9 +26,10 @@ class RunRecord:
         searched = [trial_id for search in plan.searches for trial_id in search.trial_ids]
         self.outcomes = folder.outcomes([*searched, *(trial.trial_id for trial in plan.trials)])
         self._manifest = _manifest(plan, earlier)
-        self._saved_at, self._has_news = time.monotonic(), False
+        self._next_save, self._has_news = time.monotonic() + _SAVE_INTERVAL_SECONDS, False
         self.trials = plan.trials
         """Those that are scored on `held_out`. A search adds its finalists when it ends."""
+        self._running = [search for search in plan.searches if not search.is_over(self.outcomes)]
         self._add_finalists()
 
     def _add_finalists(self) -> None:
@@ -66,7 +67,8 @@ class RunRecord:
         self.outcomes[trial_id], self._has_news = outcome, True
         if outcome.status == "failed" or outcome.point:  # workers record the others
             self.folder.record(trial_id, outcome)
-        if outcome.point:
+        if outcome.point and (ended := [search for search in self._running if search.is_over(self.outcomes)]):
+            self._running = [search for search in self._running if not any(search is over for over in ended)]
             self._add_finalists()
 
     def add_encoding(self, summarizer: str, texts: int, tokens: int, seconds: float) -> None:
@@ -82,7 +84,7 @@ class RunRecord:
 
     def save_now_and_then(self) -> None:
         self._lease.check()
-        if self._has_news and time.monotonic() - self._saved_at > _SAVE_INTERVAL_SECONDS:
+        if self._has_news and time.monotonic() > self._next_save:
             self._save()
 
     def finish(self, seconds: Mapping[str, float], hardware: str) -> None:
@@ -94,11 +96,13 @@ class RunRecord:
         self._save()
 
     def _save(self) -> None:
+        started = time.monotonic()
         self._lease.check()
         self.folder.write_manifest(self._manifest)
         rows = [row for search in self.plan.searches for row in search.rows(self.outcomes)]
         self.folder.write_results(results_table(rows + [trial.row() for trial in self.trials], self.outcomes))
-        self._saved_at, self._has_news = time.monotonic(), False
+        pause = max(_SAVE_INTERVAL_SECONDS, (time.monotonic() - started) / _MOST_TIME_SAVING)
+        self._next_save, self._has_news = time.monotonic() + pause, False
 
 
 def _versions() -> dict[str, str]:

@@ -88,7 +88,8 @@ class Search:
         return {trial_id: outcomes[trial_id] for trial_id in self.trial_ids if outcomes.get(trial_id, PENDING).point}
 
     def is_over(self, outcomes: Outcomes) -> bool:
-        return len(self.spent(outcomes)) == len(self.trial_ids)
+        # From the last, which is drawn last: this is asked after every trial.
+        return all(outcomes.get(trial_id, PENDING).point for trial_id in reversed(self.trial_ids))
 
     def finalists(self, outcomes: Outcomes, taken: set[str]) -> list[Trial]:
         """Once it is over: the winner on every seed, and its cell with the sweep's own settings."""

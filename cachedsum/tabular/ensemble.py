@@ -5,6 +5,7 @@ Rounds, penalties and settings are chosen by the loss out of fold, so `tuning` a
 """
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +22,9 @@ from cachedsum.tabular import linear
 FOLDS = 5
 _MOST_ROUNDS, _PATIENCE = 3_000, 60
 _LIMIT = 5.0
-_TREES = {
+# On macOS, LightGBM and PyTorch each bring an OpenMP, and threads of both in one process can crash it.
+_THREADS: dict[str, Any] = {"num_threads": 1} if sys.platform == "darwin" else {}
+_TREES = _THREADS | {
     "num_leaves": 15,
     "min_data_in_leaf": 20,
     "feature_fraction": 0.15,
@@ -85,7 +88,7 @@ def apply(state: State, table: np.ndarray) -> np.ndarray:
     if "weights" in state:
         return linear.outputs_of(state["weights"], _standardised(table, state))
     boosters = list(map(_booster, unpack_texts(state["trees"])))
-    outputs = np.mean([booster.predict(table, raw_score=True) for booster in boosters], axis=0)
+    outputs = np.mean([booster.predict(table, raw_score=True, **_THREADS) for booster in boosters], axis=0)
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
 
 
@@ -113,7 +116,7 @@ def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str
         )["cvbooster"]
         out_of_fold, rounds = np.empty((len(train), kind.outputs)), folds.best_iteration
         for booster, (_, left_out) in zip(folds.boosters, splits, strict=True):
-            scores = booster.predict(train[left_out], num_iteration=rounds, raw_score=True)
+            scores = booster.predict(train[left_out], num_iteration=rounds, raw_score=True, **_THREADS)
             out_of_fold[left_out] = scores.reshape(len(left_out), -1)
         state = {"trees": pack_texts([_without_ranges(booster.model_to_string(rounds)) for booster in folds.boosters])}
         fits.append(CrossFitted(state, out_of_fold, linear.mean_loss(kind, out_of_fold, problem.targets)))

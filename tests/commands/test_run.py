@@ -205,17 +205,6 @@ def test_plan_and_encode_share_the_cache_across_sweeps(home, shared_ray):
     assert "granite" in listing and SMALL_BERT not in listing
 
 
-@pytest.mark.slow
-def test_workers_of_a_private_ray_see_the_users_home():
-    import ray
-
-    from cachedsum.distributed.session import ray_session
-
-    with ray_session():
-        assert ray.get(ray.remote(lambda: os.path.expanduser("~")).remote()) == os.environ["HOME"]
-        assert "working_dir" not in ray.get_runtime_context().runtime_env
-
-
 def test_private_ray_stays_on_loopback_and_is_gone_after_ctrl_c(home):
     command = [CACHEDSUM, "run", "sweep.yaml", "--out", "run", "--set", f"grid.seed={list(range(40))}"]
     with subprocess.Popen(command, cwd=home, stderr=subprocess.PIPE, text=True) as driver:

@@ -20,7 +20,7 @@ from cachedsum.base.storage import Location
 from cachedsum.distributed import session
 from tests import faults
 from tests.clusters import BUCKET, ray_cluster, s3_environment, s3_server, upload
-from tests.helpers import CACHEDSUM, cachedsum_cli, predictions, tensorboard_on, wait_for
+from tests.helpers import CACHEDSUM, SMALL_BERT, cachedsum_cli, predictions, tensorboard_on, wait_for
 
 SWEEP = f"{BUCKET}/small/sweep.yaml"
 ON_DECLARED_GPUS = ["--set", "resources={device: cpu, gpu_per_trial: 0.5}"]
@@ -115,6 +115,21 @@ def test_both_stages_ask_for_gpu_workers_and_trials_share_them(finished, cluster
     assert driver.returncode == 0 and "growing to at most 4 CPUs and 2 GPUs" in log.read_text(), log.read_text()
     assert asked == [{0.01}, {1}, {0.5}] and most_trials >= 2
     assert predictions(f"{BUCKET}/scaled") == predictions(finished["run"])
+
+
+def test_a_node_that_joins_during_encoding_takes_part(cluster, tmp_path):
+    cluster.add_node(num_cpus=1)
+    text = "--set", f"summarizers={{text: {{kind: text, model: {SMALL_BERT}}}}}", "--set", f"cache={tmp_path}/cache"
+    with subprocess.Popen([CACHEDSUM, "encode", SWEEP, *text], cwd=tmp_path) as driver:
+        try:
+            [first] = wait_for(lambda: faults.workers_on(cluster, "encode"))
+            wait_for(lambda: list(tmp_path.glob("cache/vectors-*/**/*.parquet")))
+            first.suspend()  # so that the work cannot end before the second node is up
+            cluster.add_node(num_cpus=1)
+            assert wait_for(lambda: len(faults.workers_on(cluster, "encode")) == 2)
+        finally:
+            first.resume()
+            driver.terminate()
 
 
 def test_gpus_that_never_arrive_stop_the_run(cluster):

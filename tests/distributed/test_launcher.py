@@ -136,4 +136,4 @@ def test_rays_launcher_starts_nodes_in_the_stack_on_a_mock_of_aws(mock_of_aws, t
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
     monkeypatch.setattr(hardware, "live_nodes", lambda: [{"memory": 1e9}])
     found = hardware.Hardware.find(Resources(), hardware.launchable_nodes())
-    assert (found.device, found.best_precision(), found.encoders(), found.has_worker) == ("cuda", "bfloat16", 8, False)
+    assert (found.device, found.encoders(), found.has_worker) == ("cuda", 8, False)

@@ -1,6 +1,8 @@
 """The encoder against the library's own forward pass, on real weights."""
 
+import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 import transformers
 
 from cachedsum.base.errors import CachedsumError, InputError
+from cachedsum.encoder.attention import BlockKernels
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel, load_tokenizer, resolve_revision
 from cachedsum.encoder.tokenizing import Splitter
@@ -87,16 +90,44 @@ def test_a_roberta_is_given_no_more_tokens_than_it_has_positions():
     assert encoder.splitter.limit == 32 and encoder.encode([["a"] * 99]).shape == (1, 8)
 
 
-def test_bfloat16_is_close_and_cached_apart(modernbert):
+def test_bfloat16_is_close_and_cached_apart(modernbert, monkeypatch):
     halved = model_named(SMALL_MODERNBERT, "bfloat16")
-    vectors = [Encoder.load(model, "cpu").encode([passage(25)])[0] for model in (halved, modernbert)]
-    assert relative_error(*vectors) < 0.05 and halved.key != modernbert.key
+    passages = [["pH"], passage(25), passage(25), passage(120)]
+    encoder, exact = Encoder.load(halved, "cpu"), Encoder.load(modernbert, "cpu").encode(passages)
+    vectors = encoder.encode(passages)
+    assert max(map(relative_error, vectors, exact)) < 2e-2 and halved.key != modernbert.key
+    assert np.array_equal(vectors, np.concatenate([encoder.encode([phrases]) for phrases in passages]))
+
+    monkeypatch.setattr("cachedsum.encoder.encoder.cpu_has_bfloat16", lambda: False)
+    without_instructions = Encoder.load(halved, "cpu")
+    assert without_instructions.model.dtype == torch.float32
+    assert max(map(relative_error, without_instructions.encode(passages), vectors)) < 2e-2
 
 
 def test_a_fast_forward_that_disagrees_is_caught_at_start(modernbert, monkeypatch):
-    monkeypatch.setattr("cachedsum.encoder.modernbert._rotate", lambda *arguments: None)
+    monkeypatch.setattr("cachedsum.encoder.modernbert._rotate", lambda heads, rotation: heads)
     with pytest.raises(CachedsumError, match="differs from the library's"):
         Encoder.load(modernbert, "cpu")
+
+
+@pytest.mark.parametrize("reach", [32, 9_999], ids=["half the window", "no window"])
+def test_so_is_a_wrong_window_in_bfloat16(modernbert, monkeypatch, reach):
+    start = BlockKernels.__init__
+    monkeypatch.setattr(BlockKernels, "__init__", lambda self, lengths, _, like: start(self, lengths, reach, like))
+    monkeypatch.setattr("cachedsum.encoder.encoder.has_bfloat16", lambda device: True)
+    with pytest.raises(CachedsumError, match="differs from the library's"):
+        Encoder.load(replace(modernbert, precision="bfloat16"), "cpu")
+
+
+@pytest.mark.parametrize("keeps_class", [True, False])
+def test_an_older_checkpoint_without_a_model_type_loads(tmp_path, keeps_class):
+    folder = shutil.copytree(model_named(SMALL_BERT).folder(), tmp_path / "model")
+    expected = Encoder.load(model_named(folder), "cpu").encode([PHRASES])
+    config = json.loads((folder / "config.json").read_text())
+    lacking = {"model_type"} if keeps_class else {"model_type", "architectures"}
+    (folder / "config.json").write_text(json.dumps({key: config[key] for key in config.keys() - lacking}))
+    (folder / "tokenizer_config.json").unlink()
+    assert np.array_equal(Encoder.load(model_named(folder), "cpu").encode([PHRASES]), expected)
 
 
 def test_a_local_folder_is_known_by_its_content(tmp_path):
