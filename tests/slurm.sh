@@ -8,7 +8,14 @@ cd "$home"
 daemons=()
 trap 'scancel --user=root; sleep 3; kill "${daemons[@]}"; wait; rm -rf "$home"' EXIT
 export SLURM_CONF=$home/slurm.conf AWS_EC2_METADATA_DISABLED=true RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
-export RAY_TMPDIR=$home/scratch PYTHONPATH=$source
+export RAY_TMPDIR=$home/scratch PYTHONPATH=$source:$home
+# Ray stays on loopback. Its command line alone is not told so, as it would refuse to add a second node.
+cat >sitecustomize.py <<END
+import sys, types
+if any(argument.startswith("--address=127.0.0.1:") for argument in sys.orig_argv):
+    from ray.scripts import scripts
+    scripts.ray_constants = types.SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+END
 
 cat >slurm.conf <<END
 ClusterName=test
@@ -44,7 +51,7 @@ done
 
 wait_until() {
     for _ in $(seq 600); do eval "$1" && return; sleep 1; done
-    tail -n 30 ./*.log
+    tail -n 30 one.log two.log slurmctld.log
     return 1
 }
 submit() {
@@ -58,8 +65,11 @@ wait_until '[ -z "$(squeue --noheader)" ]'
 grep 'Ray has 1 CPUs and 0 GPUs' one.log
 
 job=$(submit 2 two)
-wait_until 'compgen -G "two/trials/*/result.json" >/dev/null'
+wait_until 'compgen -G "two/trials/*/result.json" >/dev/null || [ -z "$(squeue --noheader)" ]'
+cat two.log
 scancel --batch --signal=USR1 "$job"  # as two minutes before the time limit
+wait_until '[ "$(squeue --noheader --format=%T)" = PENDING ]'
+scontrol update "JobId=$job" StartTime=now
 wait_until '[ -z "$(squeue --noheader)" ]'
 cat two.log
 [ "$(grep -c 'Ray has 2 CPUs and 0 GPUs' two.log)" = 2 ]

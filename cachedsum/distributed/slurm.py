@@ -16,6 +16,7 @@ from cachedsum.base.errors import CachedsumError, InputError
 from cachedsum.distributed.node import allowance, home_in, ray_folder
 
 _STARTING_SECONDS = 600
+_RAY_COMMAND = "from ray.scripts.scripts import main; main()"  # this Python's `ray`, which may not be on the PATH
 
 
 def node_count() -> int:
@@ -54,7 +55,7 @@ def _run_node(head_node: str, host: str, port: int) -> None:
         _wait_for_head(host, port)
     limits = [f"--{name.strip('_').replace('_', '-')}={value}" for name, value in allowance().items()]
     with ray_folder() as folder:
-        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", f"--temp-dir={folder}"]
+        command = [sys.executable, "-u", "-c", _RAY_COMMAND, "start", "--block", f"--temp-dir={folder}"]
         command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0", *role, *limits]
         with subprocess.Popen(command, env=os.environ | home_in(folder), stdout=subprocess.PIPE, text=True) as node:
             try:
