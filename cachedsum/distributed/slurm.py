@@ -5,10 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import ray
 
@@ -33,17 +33,16 @@ def cluster(join: Callable[[str], None]) -> Iterator[None]:
         port = free.getsockname()[1]
     step = ["srun", "--export=ALL", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
     step += ["--whole", "--wait=0", sys.executable, "-m", __name__, os.environ["SLURMD_NODENAME"], host, str(port)]
-    # Leaving closes their input, which tells the nodes to end. A signal to `srun` would leave them no time to tidy up.
     with subprocess.Popen(step, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as srun:
         assert srun.stdout
-        for _ in range(nodes):
-            if srun.stdout.readline().split() != [b"up"]:
-                raise CachedsumError("Ray did not start on every node of the job. The lines above give the cause.")
-        join(f"{host}:{port}")
         try:
+            if not all(srun.stdout.readline().split() == [b"up"] for _ in range(nodes)):
+                raise CachedsumError("Ray did not start on every node of the job. The lines above give the cause.")
+            join(f"{host}:{port}")
             yield
         finally:
             ray.shutdown()
+            srun.communicate()  # ends the nodes by closing their input: a signal would leave them no time to tidy up
 
 
 def _run_node(head_node: str, host: str, port: int) -> None:
@@ -57,12 +56,13 @@ def _run_node(head_node: str, host: str, port: int) -> None:
     with ray_folder() as folder:
         command = [sys.executable, "-u", "-c", _RAY_COMMAND, "start", "--block", f"--temp-dir={folder}"]
         command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0", *role, *limits]
-        with subprocess.Popen(command, env=os.environ | home_in(folder), stdout=subprocess.PIPE, text=True) as node:
+        variables, log = os.environ | home_in(folder), Path(folder, "start.log")
+        with log.open("w") as output, subprocess.Popen(command, env=variables, stdout=output, stderr=output) as node:
             try:
-                assert node.stdout
-                if not any("Ray runtime started" in line for line in node.stdout):
-                    raise CachedsumError("Ray ended as it started.")
-                threading.Thread(target=node.stdout.read, daemon=True).start()
+                while "Ray runtime started" not in log.read_text():
+                    if node.poll() is not None:
+                        raise CachedsumError(f"Ray ended as it started.\n{log.read_text()}")
+                    time.sleep(0.2)
                 print("up", flush=True)
                 sys.stdin.read()
             finally:
