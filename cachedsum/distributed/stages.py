@@ -45,9 +45,8 @@ class Workers:
         """Run a function on a worker like a trial's."""
         gpus = GLANCE_AT_A_GPU if self.hardware.reserves_gpus else 0
         remote = ray.remote(_guarded).options(num_cpus=self.hardware.wanted.cpus_per_trial, num_gpus=gpus)
-        return _unpacked(
-            results_of([remote.remote(_with_hub_token, get_token(), function, *arguments)], self.hardware)[0]
-        )
+        [result] = results_of([remote.remote(_with_hub_token, get_token(), function, *arguments)], self.hardware)
+        return _unpacked(result)
 
     def run_jobs(
         self,
@@ -65,6 +64,7 @@ class Workers:
         groups = _grouped(sizes, _TASKS_PER_CPU * max(self.hardware.slots(resources.get("num_cpus", 1), 1), 1))
         work = partial(_run_jobs, ray.put([[jobs[job] for job in group] for group in groups]), [ray.put(shared)])
         results: dict[int, T] = {}
+        patience *= max(sum(sizes[job] for job in group) for group in groups) / (max(sizes) or 1) or 1
         with self.reporter.progress(title, len(jobs), sum(sizes)) as progress:
             for number, of_group in self._map(
                 title, len(groups), lambda block: work(block), patience, max_retries=RETRIES, **resources
