@@ -57,6 +57,7 @@ def run(source, folder, trained, tested, name="", **changes):
     pd.concat(parts).to_parquet(splits, index=False)  # tuning is then drawn from the train set
     overrides = {"data": meds, "tasks": {"mortality": meds / "labels"}, "splits": splits, "cache": folder / "cache"}
     overrides |= {"summarizers": SUMMARIZERS, "oracle": {"S": [256, "all"]}, "controls": CONTROLS}
+    overrides |= {"resources.precision": "float32"}
     return cachedsum.run("recommended", folder / (name or splits.stem), overrides | changes).folder
 
 

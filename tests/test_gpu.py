@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from benchmarks import baselines, gpu
 from benchmarks.inputs import PaperSettings, random_modernbert, random_summaries, random_task
 from cachedsum.data.label_kinds import Binary
+from cachedsum.encoder.attention import BlockKernels, FlashKernels
 from cachedsum.encoder.encoder import Encoder, has_bfloat16
 from cachedsum.encoder.modernbert import PackedModernBert
 from cachedsum.model import graphs, measuring, training
@@ -56,6 +58,33 @@ def test_training_equals_plain_steps_on_the_cpu(device, integration, cuda_graphs
     assert actual.history[-1]["train_loss"] == pytest.approx(expected.history[-1]["train_loss"], abs=1e-3)
 
 
+@NEEDS_GPU
+@pytest.mark.parametrize("is_local", [True, False])
+def test_cuda_attention_equals_the_cpus(is_local):
+    """With random weights attention hardly counts, so a wrong window would not show in a whole forward pass."""
+    lengths = [700, 161, 66, 3]
+    heads = torch.randn(sum(lengths), 3, 2, 64, generator=torch.manual_seed(0)).bfloat16()
+    on_card, exact = heads.cuda(), heads.float()
+    if not FlashKernels.suit(on_card):
+        pytest.skip("needs an Ampere card or later")
+    actual = FlashKernels(lengths, 64, on_card).attend(*on_card.unbind(1), is_local).cpu()
+    expected = BlockKernels(lengths, 64, exact).attend(*exact.unbind(1), is_local)
+    assert (actual - expected).norm() < 0.01 * expected.norm()
+
+
+def test_a_trials_graph_is_freed_when_it_ends(monkeypatch):
+    captured, capture = weakref.WeakSet(), graphs._capture
+    alive = []
+
+    def watched(step, rows):
+        captured.add(replay := capture(step, rows))
+        return replay
+
+    monkeypatch.setattr(graphs, "_capture", watched)
+    fit("cpu", None, cuda_graphs=True, listener=training.Listener(lambda epoch: alive.append(len(captured))))
+    assert alive == [1, 1] and not captured
+
+
 def cannot_capture(step, rows):
     step(rows)
     raise RuntimeError("operation not permitted when stream is capturing")
@@ -77,14 +106,15 @@ def test_a_wrong_replay_is_undone_and_plain_steps_are_taken(monkeypatch, capture
 
 
 def test_the_rehearsal_passes_and_replays_its_steps(device):
-    assert rehearsal.rehearse(device) == rehearsal.Rehearsal("", has_bfloat16(device), replays_steps=True)
+    found = rehearsal.rehearse(device)
+    assert (found.problem, found.has_bfloat16, found.replays_steps) == ("", has_bfloat16(device), True)
 
 
 @pytest.mark.parametrize(
     ("capability", "fix"), [("7.0", "needs 7.5: install its build for an older CUDA"), ("9.0", "driver for CUDA 13.0")]
 )
 def test_a_failed_rehearsal_names_the_card_the_driver_and_the_fix(tmp_path, monkeypatch, capability, fix):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'Some Card, 535.1, {capability}'")
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'Some Card, 535.1, {capability}, Default'")
     (tmp_path / "nvidia-smi").chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("torch.version.cuda", "13.0")

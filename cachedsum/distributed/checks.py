@@ -1,5 +1,6 @@
 """Before any work: waiting for the first worker, and checking what the workers have and what they can see."""
 
+import os
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -46,13 +47,16 @@ def _after_rehearsal(hardware: Hardware, is_private: bool, reporter: Reporter) -
     }
     rehearsals = _on_nodes(list(one_of_each_kind.values()), hardware, _rehearse, GLANCE_AT_A_GPU)
     if problem := next((found["problem"] for found in rehearsals if found["problem"]), None):
-        if not is_private or hardware.wanted.device == "cuda":
+        if not is_private or hardware.wanted.device == "cuda" or "SLURM_JOB_ID" in os.environ:
             raise InputError(f"{problem} To do without, pass --set resources.device=cpu.")
         reporter.note(f"{problem} Running on CPUs.")
         return replace(hardware, device="cpu")
     if hardware.wanted.cuda_graphs and not all(found["replays_steps"] for found in rehearsals):
         reporter.note("CUDA graphs do not give the plain steps' results here, so trials take plain steps.")
         hardware = replace(hardware, wanted=hardware.wanted.model_copy(update={"cuda_graphs": False}))
+    if any(found["is_exclusive"] for found in rehearsals):
+        reporter.note("A GPU takes only one process at a time, so trials do not share cards.")
+        hardware = replace(hardware, wanted=hardware.wanted.model_copy(update={"gpu_per_trial": 1.0}))
     is_native = all(found["has_bfloat16"] for found in rehearsals)
     return replace(hardware, best_precision="bfloat16" if is_native else "float32")
 

@@ -1,6 +1,8 @@
 """A Ray node on a machine that others use too: what it may take, and where its files go."""
 
+import math
 import os
+import shutil
 import site
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from cachedsum.distributed import ray_internals
 _LONGEST_FOLDER = 28
 _SHORT_FOLDERS = "/tmp", "/dev/shm", "/var/tmp"
 _OBJECT_STORE_SHARE = 0.3  # Ray's own, of all the machine's memory
+_LARGEST_STORE_ON_DISK = 10**10  # Ray refuses a larger one that does not fit in shared memory
 _LEAST_ADDRESS_SPACE = 16 << 30
 _OBJECT_STORE_SHARE_OF_ADDRESS_SPACE = 0.1
 
@@ -24,19 +27,24 @@ def allowance() -> dict[str, int]:
     options = {"num_cpus": machine.allowed_cpus()}
     if (gpus := machine.allowed_gpus()) is not None:
         options["num_gpus"] = gpus
-    if memory := machine.memory_limit():
-        options["object_store_memory"] = store = int(_OBJECT_STORE_SHARE * memory)
-        options |= ray_internals.memory_for_workers(memory - store)
-    if addresses := machine.address_space_limit():
-        if addresses < _LEAST_ADDRESS_SPACE:
-            raise InputError(
-                f"`ulimit -v` allows {addresses >> 30} GB of address space, and Ray and PyTorch reserve more than they "
-                f"use. Raise it to {_LEAST_ADDRESS_SPACE >> 30} GB (`ulimit -v {_LEAST_ADDRESS_SPACE >> 10}`), "
-                "or have your scheduler limit the memory instead."
-            )
-        store = int(_OBJECT_STORE_SHARE * (memory or machine.installed_memory()))
-        options["object_store_memory"] = min(store, int(_OBJECT_STORE_SHARE_OF_ADDRESS_SPACE * addresses))
+    memory, addresses = machine.memory_limit(), machine.address_space_limit()
+    if addresses and addresses < _LEAST_ADDRESS_SPACE:
+        raise InputError(
+            f"`ulimit -v` allows {addresses >> 30} GB of address space, and Ray and PyTorch reserve more than they "
+            f"use. Raise it to {_LEAST_ADDRESS_SPACE >> 30} GB (`ulimit -v {_LEAST_ADDRESS_SPACE >> 10}`), "
+            "or have your scheduler limit the memory instead."
+        )
+    if memory or addresses:
+        options["object_store_memory"] = _object_store(memory or machine.installed_memory(), addresses)
+    if memory:
+        options |= ray_internals.memory_for_workers(memory - options["object_store_memory"])
     return options
+
+
+def _object_store(memory: int, addresses: int | None) -> int:
+    shared = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
+    limits = [_OBJECT_STORE_SHARE * memory, max(0.95 * shared, _LARGEST_STORE_ON_DISK)]
+    return int(min(*limits, _OBJECT_STORE_SHARE_OF_ADDRESS_SPACE * (addresses or math.inf)))
 
 
 @contextmanager

@@ -29,10 +29,10 @@ def node_count() -> int:
 def cluster(join: Callable[[str], None]) -> Iterator[None]:
     """The head is on this node. `join` is called with its address."""
     host, nodes = ray.util.get_node_ip_address(), node_count()
-    with socket.create_server((host, 0)) as free:
-        port = free.getsockname()[1]
+    port = _free_port(host)
     step = ["srun", "--export=ALL", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
-    step += ["--whole", "--wait=0", sys.executable, "-m", __name__, os.environ["SLURMD_NODENAME"], host, str(port)]
+    step += ["--whole", "--wait=0", "--kill-on-bad-exit=1"]
+    step += [sys.executable, "-m", __name__, os.environ["SLURMD_NODENAME"], host, str(port)]
     with subprocess.Popen(step, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as srun:
         assert srun.stdout
         try:
@@ -46,9 +46,10 @@ def cluster(join: Callable[[str], None]) -> Iterator[None]:
 
 
 def _run_node(head_node: str, host: str, port: int) -> None:
-    """Prints `up` or `down`, and ends when its input does."""
+    """Prints `up`, and ends when its input does."""
     if os.environ["SLURMD_NODENAME"] == head_node:
         role = ["--head", f"--node-ip-address={host}", f"--port={port}", "--include-dashboard=false"]
+        role.append(f"--ray-client-server-port={_free_port(host)}")  # the default may be another user's
     else:
         role = [f"--address={host}:{port}"]
         _wait_for_head(host, port)
@@ -69,6 +70,11 @@ def _run_node(head_node: str, host: str, port: int) -> None:
                 node.terminate()
 
 
+def _free_port(host: str) -> int:
+    with socket.create_server((host, 0)) as free:
+        return free.getsockname()[1]
+
+
 def _wait_for_head(host: str, port: int) -> None:
     for _ in range(_STARTING_SECONDS):
         with socket.socket() as probe:
@@ -82,6 +88,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # when the job is cancelled or preempted
     try:
         _run_node(sys.argv[1], sys.argv[2], int(sys.argv[3]))
-    except Exception as error:
-        print("down", flush=True)
+    except CachedsumError as error:
         sys.exit(f"{socket.gethostname()}: {error}")

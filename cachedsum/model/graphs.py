@@ -3,6 +3,7 @@ running them.
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch.nn.utils import parameters_to_vector
 
 _WARM_UP_STEPS, _CHECKED_STEPS = 3, 2
 _TOLERANCE = 0.02  # of an update's length: a card adds up gradients in no fixed order
+
+_capture_is_unfinished = False
+"""A failed capture can leave the allocator in a state that no later one in this process should meet."""
 
 
 class ReplayedStep:
@@ -37,6 +41,10 @@ class ReplayedStep:
             return self._replay()
         return self._checked_step()
 
+    def release(self) -> None:
+        """Left to the garbage collector, the graph could be freed in the middle of a later trial's, which breaks it."""
+        self._replay = None
+
     def _checked_step(self) -> Tensor:
         """Replays the step, undoes it, and takes it plainly."""
         state = [*self._weights, *(tensor for kept in self._optimiser.state.values() for tensor in kept.values())]
@@ -63,10 +71,14 @@ def _capture(step: Callable[[Tensor], Tensor], rows: Tensor) -> Callable[[], Ten
     """On a CPU nothing is captured, but the rows take the same way through the one buffer that a graph would read."""
     if not rows.is_cuda:
         return lambda: step(rows)
-    graph = torch.cuda.CUDAGraph()
-    # The outer context restores the stream, which a failed capture does not.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    global _capture_is_unfinished
+    if _capture_is_unfinished:
+        raise RuntimeError("An earlier capture failed.")
+    graph, _capture_is_unfinished = torch.cuda.CUDAGraph(), True
+    capture = torch.cuda.graph(graph, stream=_side_stream(), capture_error_mode="thread_local")
+    with torch.cuda.stream(torch.cuda.current_stream()), capture:  # a failed capture would not restore the stream
         loss = step(rows)  # is recorded, and runs nothing
+    _capture_is_unfinished = False
 
     def replay() -> Tensor:
         graph.replay()
@@ -79,9 +91,15 @@ def _warm_up(step: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """A real step, which makes Adam's state and the libraries' workspaces. PyTorch asks for a side stream."""
     if not rows.is_cuda:
         return step(rows)
-    side = torch.cuda.Stream()
+    side = _side_stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         loss = step(rows)
     torch.cuda.synchronize()
     return loss
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for all trials, as cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream()

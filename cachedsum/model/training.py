@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -105,13 +105,14 @@ class _Module(LightningModule):
         self._kind = inputs.cohort.kind
         self._best_score = -np.inf
         self._cuda_graphs = cuda_graphs
+        self._replayed: ReplayedStep | None = None
 
     def _fixed_step(self, rows: Tensor) -> Tensor:
         return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)], self._kind)
 
     def _steps(self, order: np.ndarray) -> Iterator[Tensor]:
         """Each item takes one step, and is its loss."""
-        if self._cuda_graphs:
+        if self._replayed:
             return map(self._replayed, torch.from_numpy(order).to(self.device).split(self._settings.batch_size))
         batches = training_batches(self._inputs, order, self._settings.batch_size)
         return (train_step(self.network, self._optimiser, pieces, self._kind) for pieces in batches)
@@ -119,8 +120,13 @@ class _Module(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, is_captured = self._settings, self._cuda_graphs and self._inputs.device == "cuda"
         self._optimiser = optimiser_for(self.network, settings.learning_rate, is_captured)
-        self._replayed = ReplayedStep(self._fixed_step, self._optimiser, settings.batch_size)
+        if self._cuda_graphs:
+            self._replayed = ReplayedStep(self._fixed_step, self._optimiser, settings.batch_size)
         return self._optimiser
+
+    def release_graph(self) -> None:
+        if self._replayed:
+            self._replayed.release()
 
     def train_dataloader(self) -> range:
         return range(0, len(self._train_rows), self._settings.batch_size * _STEPS_PER_CALL)
@@ -181,7 +187,8 @@ def fit(
     network = Network(architecture, cohort.vocabulary_size, integration, inputs.summary_width, cohort.kind.outputs)
     torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
     trial = _Module(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
-    with _quiet_lightning(), flushed_denormals():
+    with _quiet_lightning(), flushed_denormals(), ExitStack() as at_the_end:
+        at_the_end.callback(trial.release_graph)
         Trainer(
             accelerator=inputs.device,
             devices=1,

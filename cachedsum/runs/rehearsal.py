@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from cachedsum.base.errors import without_patient_data
+from cachedsum.base.machine import address_space_limit
 from cachedsum.data.label_kinds import Binary
 from cachedsum.model.batch import blank_batch
 from cachedsum.model.graphs import ReplayedStep
@@ -26,16 +27,18 @@ class Rehearsal:
     """Names the card, the driver and the fix."""
     has_bfloat16: bool = False
     replays_steps: bool = False
+    is_exclusive: bool = False
+    """Whether the card takes one process at a time."""
 
 
 def rehearse(device: str) -> Rehearsal:
+    card, driver, capability, mode = _card()
     try:
         torch.ones(1, device=device).add(1).item()
         has_bfloat16 = _encode(device)
-        return Rehearsal("", has_bfloat16, _train_and_predict(device))
+        return Rehearsal("", has_bfloat16, _train_and_predict(device), mode == "Exclusive_Process")
     except Exception as error:  # no patient data is near, so the message can be shown
         cause = str(error).strip().partition("\n")[0].rstrip(".") or without_patient_data(error)
-        card, driver, capability = _card()
         return Rehearsal(
             f"Ray has a GPU ({card}, driver {driver}), but PyTorch cannot use it: {cause:.200}. {_fix(capability)}"
         )
@@ -72,16 +75,18 @@ def _train_and_predict(device: str) -> bool:
 
 
 def _card() -> list[str]:
-    """Its name, driver and compute capability, from the driver's own tool, which works where PyTorch does not."""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    """Its name, driver, capability and mode, from the driver's own tool, which works where PyTorch does not."""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap,compute_mode", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True).stdout if shutil.which(query[0]) else ""
     fields = answer.partition("\n")[0].split(", ")
-    return fields if len(fields) == 3 else ["of unknown kind", "not found", ""]
+    return fields if len(fields) == 4 else ["of unknown kind", "not found", "", ""]
 
 
 def _fix(capability: str) -> str:
     if not torch.version.cuda:
         return f"torch {torch.__version__} is built for CPUs alone: install a CUDA build."
+    if address_space_limit():
+        return "Lift `ulimit -v`, as CUDA reserves far more address space than it uses."
     built_for = [int(name.partition("_")[2].rstrip("af")) / 10 for name in torch.cuda.get_arch_list()]
     if built_for and capability.replace(".", "").isdigit() and float(capability) < min(built_for):
         return (

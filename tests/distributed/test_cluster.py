@@ -123,7 +123,7 @@ def test_a_node_that_joins_during_encoding_takes_part(cluster, tmp_path):
     with subprocess.Popen([CACHEDSUM, "encode", SWEEP, *text], cwd=tmp_path) as driver:
         try:
             [first] = wait_for(lambda: faults.workers_on(cluster, "encode"))
-            wait_for(lambda: list(tmp_path.glob("cache/vectors-*/**/*.parquet")))
+            wait_for(lambda: list(tmp_path.glob("cache/summaries-*/*/*.parquet")))
             first.suspend()  # so that the work cannot end before the second node is up
             cluster.add_node(num_cpus=1)
             assert wait_for(lambda: len(faults.workers_on(cluster, "encode")) == 2)

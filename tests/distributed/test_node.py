@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from ray._private import ray_constants
 
 from cachedsum.base.errors import InputError
 from cachedsum.distributed import node
@@ -48,6 +50,12 @@ def test_too_little_address_space_is_refused(monkeypatch):
     monkeypatch.setattr("cachedsum.base.machine.address_space_limit", lambda: 4 << 30)
     with pytest.raises(InputError, match="`ulimit -v` allows 4 GB"):
         node.allowance()
+
+
+def test_the_object_store_is_one_that_ray_accepts_with_little_shared_memory(monkeypatch):
+    monkeypatch.setattr("cachedsum.base.machine.memory_limit", lambda: 64 << 30)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=64 << 20))
+    assert node.allowance()["object_store_memory"] == ray_constants.REQUIRE_SHM_SIZE_THRESHOLD
 
 
 def test_slurm_is_an_address_only_inside_a_job(monkeypatch):
