@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -120,16 +121,14 @@ def test_both_stages_ask_for_gpu_workers_and_trials_share_them(finished, cluster
 def test_a_node_that_joins_during_encoding_takes_part(cluster, tmp_path):
     cluster.add_node(num_cpus=1)
     text = "--set", f"summarizers={{text: {{kind: text, model: {SMALL_BERT}}}}}", "--set", f"cache={tmp_path}/cache"
-    with subprocess.Popen([CACHEDSUM, "encode", SWEEP, *text], cwd=tmp_path) as driver:
-        try:
-            [first] = wait_for(lambda: faults.workers_on(cluster, "encode"))
-            wait_for(lambda: list(tmp_path.glob("cache/summaries-*/*/*.parquet")))
-            first.suspend()  # so that the work cannot end before the second node is up
-            cluster.add_node(num_cpus=1)
-            assert wait_for(lambda: len(faults.workers_on(cluster, "encode")) == 2)
-        finally:
-            first.resume()
-            driver.terminate()
+    with subprocess.Popen([CACHEDSUM, "encode", SWEEP, *text], cwd=tmp_path) as driver, ExitStack() as at_the_end:
+        at_the_end.callback(driver.terminate)
+        [first] = wait_for(lambda: faults.workers_on(cluster, "encode"))
+        wait_for(lambda: list(tmp_path.glob("cache/summaries-*/*/*.parquet")))
+        first.suspend()  # so that the work cannot end before the second node is up
+        at_the_end.callback(first.resume)
+        cluster.add_node(num_cpus=1)
+        assert wait_for(lambda: len(faults.workers_on(cluster, "encode")) == 2)
 
 
 def test_gpus_that_never_arrive_stop_the_run(cluster):
