@@ -159,7 +159,11 @@ def pair_up(run: Run, a: Selection, b: Selection) -> pd.DataFrame:
     sides = _side(run, a), _side(run, b)
     differing = {axis for axis in a.keys() & b.keys() if not np.array_equal(a[axis], b[axis])} | {"arm"}
     # Summarizers and the oracle can set these axes separately, with no value in common.
-    differing |= {axis for axis in ("S", "integration", "source") if not sides[0][axis].isin(sides[1][axis]).any()}
+    differing |= {
+        axis
+        for axis in ("S", "integration", "source", "refresh_hours")
+        if not sides[0][axis].isin(sides[1][axis]).any()
+    }
     # Each search chooses its own N and settings.
     shared = ("task", "seed", "stage") if run.is_search else AXES
     keys = [axis for axis in shared if axis not in differing and all(side[axis].notna().all() for side in sides)]

@@ -218,6 +218,7 @@ DRAWINGS: dict[str, Callable[[Axes, Findings], str | None]] = {
     "size": partial(_along, "S", "Summary length S against N"),
     "integration": partial(_along, "integration", "Ways to integrate the summary"),
     "source": partial(_along, "source", "Recent against distant history"),
+    "refresh": partial(_along, "refresh_hours", "Refresh period against N"),
     "history": _history,
     "calibration": _calibration,
     "memory": partial(_against_cost, "inference_kb"),

@@ -14,7 +14,7 @@ from .manifest import Task
 from .run import SETTINGS, Run, load
 from .wording import ALL, axis_statement, control_name
 
-DESIGN_AXES = ("summarizer", "S", "integration", "source")
+DESIGN_AXES = ("summarizer", "S", "integration", "source", "refresh_hours")
 _HISTORY_GROUPS = 4
 _SMALLEST_HISTORY_GROUP = 20
 
@@ -140,7 +140,7 @@ class Findings:
 
     @cached_property
     def design_by_n(self) -> pd.DataFrame:
-        axes = [axis for axis in self.varied if axis in ("integration", "source")]
+        axes = [axis for axis in self.varied if axis in ("integration", "source", "refresh_hours")]
         return self._family("design choices by N", self._contrasts(axes, [{"N": n} for n in self.values("N")]))
 
     @cached_property
@@ -201,12 +201,14 @@ class Findings:
             sources = self.values("source", arm)
             if cached["source"] not in sources:  # for example, only a recent summary can be stale
                 model = cached | {"source": sources[0]}
+            if cached["refresh_hours"] not in self.values("refresh_hours", arm):  # nor can a scheduled one
+                model = model | {"refresh_hours": 0}
             control = model | control
         for lag in self.values("lag", arm) or [None]:
             name = control_name(arm, lag)
             names: dict[str, Any] = {"comparison": f"Summary against {name}", "against": name}
             if model != cached:  # the answer speaks of the best configuration alone
-                names = {"comparison": f"The {model['source']} summary against {name}", "against": None}
+                names = {"comparison": f"The {_other_summary(model, cached)} against {name}", "against": None}
             yield Question(model, control if lag is None else control | {"lag": lag}, place | names)
 
     @cached_property
@@ -257,6 +259,12 @@ class Findings:
 _NO_COMPARISONS = pd.DataFrame(
     columns=["task", "family", "a", "b", "estimate", "ci_low", "ci_high", "p_value", "p_adjusted", "verdict"]
 )
+
+
+def _other_summary(model: Selection, best: Selection) -> str:
+    return f"{model['source']} summary" + (
+        " without a schedule" if model["refresh_hours"] != best["refresh_hours"] else ""
+    )
 
 
 def _describe_lengths(low: float, high: float) -> str:

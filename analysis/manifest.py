@@ -22,6 +22,8 @@ class Split(TypedDict):
     described: float
     known: NotRequired[float]
     """The shares of events whose code has a description, and whose code the models know."""
+    sampled_labels: NotRequired[int]
+    """How many of `train`'s labels the models learn from, if not all."""
     positives: NotRequired[int]
     class_subjects: NotRequired[dict[str, int]]
 

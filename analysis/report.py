@@ -37,6 +37,7 @@ _SECTIONS = {
         "tables/average_gain": "",
         "tables/configurations": "",
     },
+    "How often to refresh?": {"figures/refresh": "", "tables/refresh": ""},
     "How close to the oracle?": {"tables/gap_closed": "", "tables/oracle": ""},
     "Controls": {"tables/controls": ""},
     "What to serve": {"figures/memory": "", "figures/latency": "", "tables/budgets": ""},

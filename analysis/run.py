@@ -18,13 +18,26 @@ from .manifest import Manifest, upgrade
 from .measures import Measure, measure_of
 from .wording import ALL
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SETTINGS = ("max_epochs", "patience", "learning_rate", "batch_size", "width", "layers", "heads", "dropout")
-AXES = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage", *SETTINGS)
+AXES = (
+    "task",
+    "arm",
+    "summarizer",
+    "N",
+    "S",
+    "integration",
+    "source",
+    "refresh_hours",
+    "seed",
+    "lag",
+    "stage",
+    *SETTINGS,
+)
 SERVED_ARMS = ("baseline", "cached", "oracle")
 """Every other arm is a control."""
 TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
-_WHOLE_NUMBERS = {*AXES, "number"} - {*TEXT_AXES, "learning_rate", "dropout"}
+_WHOLE_NUMBERS = {*AXES, "number"} - {*TEXT_AXES, "learning_rate", "dropout", "refresh_hours"}
 
 
 class Run:
@@ -47,6 +60,9 @@ class Run:
             raise AnalysisError(f"{folder.address_of('run.json')} is incomplete. Run the sweep again to rewrite it.")
         upgrade(self.manifest)
         results = self._table("results.parquet").to_pandas()
+        if "refresh_hours" not in results:  # format 1
+            results["refresh_hours"] = np.where(results.summarizer.notna(), 0, np.nan)
+            results["summaries_per_day"] = results["summarised_events_per_day"] = np.nan
         self.results: pd.DataFrame = results.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
         """One row per planned trial."""
         self._held_out: dict[str, pd.DataFrame] = {}

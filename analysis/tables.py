@@ -11,9 +11,10 @@ from .calibration import brier_scores
 from .comparison import MARGIN
 from .findings import DESIGN_AXES, Findings
 from .provenance import audit, cohort, encoding, missing
+from .refresh import refresh
 from .rendering import DIFFERENCE, Table, table_of_tests
 from .run import SERVED_ARMS
-from .wording import ALL, axis_name, axis_statement, configuration_name, value_name
+from .wording import ALL, axis_name, axis_statement, configuration_name, is_worth_saying, value_name
 
 _BASELINE_AND_CACHED = {"Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
 _BOTH_SCORES = "{score_a:.3f}, {score_b:.3f}"
@@ -115,7 +116,8 @@ def _by_architecture(trials: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 def _cached_note(findings: Findings) -> str:
     if not (best := findings.best):
         return ""
-    stated = (axis_statement(axis, value) for axis, value in best.items() if axis not in ("arm", "integration"))
+    axes = [axis for axis in best if axis not in ("arm", "integration") and is_worth_saying(axis, best[axis])]
+    stated = (axis_statement(axis, best[axis]) for axis in axes)
     return f" Cached rows use {', '.join(stated)}."
 
 
@@ -169,7 +171,8 @@ def configurations(findings: Findings) -> Table | None:
     rows["tuning"] = cached.groupby(axes)[findings.criterion.column].mean()
     rows = rows.sort_values("tuning", ascending=findings.criterion_of(cached).sign < 0).reset_index()
     rows["S"] = [value_name("S", size) for size in rows.S]
-    columns = {axis_name(axis): f"{{{axis}}}" for axis in findings.varied}
+    rows["refresh"] = [value_name("refresh_hours", hours) for hours in rows.refresh_hours]
+    columns = {axis_name(axis): f"{{{axis.removesuffix('_hours')}}}" for axis in findings.varied}
     columns |= {f"Tuning {findings.criterion.name}": "{tuning:.3f}"}
     columns |= {f"N={n}": f"{{{measure.column}_N{n}:.3f}}" for n in findings.values("N")}
     caption = f"Held-out {measure.name} by N, mean over seeds, for reference. Choose by the tuning column only."
@@ -200,7 +203,7 @@ _OF_ANY_RUN = (budgets, encoding, cohort, audit, missing)
 _OF_A_SEARCH = (search.finalists, search.search_tests, search.importance, search.search_trials)
 _OF_A_GRID = (
     *(gain, average_gain, design, design_by_n, configurations, oracle, gap_closed, controls, metrics, history),
-    *(paper_protocol, resources, memory),
+    *(refresh, paper_protocol, resources, memory),
 )
 TABLES: dict[str, Callable[[Findings], Table | None]] = {
     build.__name__: build for build in (*_OF_A_GRID, *_OF_A_SEARCH, *_OF_ANY_RUN)

@@ -7,7 +7,7 @@ from typing import Any
 MISSING = "\N{EN DASH}"
 ALL = -1
 """The S that stands for the whole history."""
-_AXIS_NAMES = {"S": "Summary length", "max_epochs": "Maximum epochs"}
+_AXIS_NAMES = {"S": "Summary length", "max_epochs": "Maximum epochs", "refresh_hours": "Refresh"}
 _VALUE_NAMES = {
     "film": "FiLM",
     "token": "token injection",
@@ -38,6 +38,8 @@ def value_name(axis: str, value: Any) -> str:
         return _VALUE_NAMES.get(value, value)
     if axis == "S" and value == ALL:
         return "all"
+    if axis == "refresh_hours":
+        return f"every {value:g} h" if value else "each prediction"
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
@@ -46,14 +48,22 @@ def axis_statement(axis: str, value: Any) -> str:
     name = value_name(axis, value)
     if axis in ("summarizer", "integration", "source"):
         return name
+    if axis == "refresh_hours":
+        return f"refreshed {name}" if value else "refreshed for each prediction"
     return f"{axis}={name}" if axis in ("N", "S") else f"{axis_name(axis).lower()} {name}"
+
+
+def is_worth_saying(axis: str, value: Any) -> bool:
+    return axis != "refresh_hours" or value > 0
 
 
 def configuration_name(configuration: Mapping[str, Any]) -> str:
     # A summary of the whole history is neither recent nor distant.
     axes = ["integration", "S"] if configuration["S"] == ALL else ["integration", "source", "S"]
     axes += [axis for axis in configuration if axis not in ("arm", "summarizer", "integration", "source", "S", "N")]
-    statements = (axis_statement(axis, configuration[axis]) for axis in axes)
+    statements = (
+        axis_statement(axis, configuration[axis]) for axis in axes if is_worth_saying(axis, configuration[axis])
+    )
     return ", ".join([f"{configuration['summarizer']} summary", *statements])
 
 

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 
 import psutil
 
-_STAGE_OF_LINE = {"Preparing": "prepare", "Encoding": "encode", "Computing": "encode", "Training": "train"}
+_STAGE_OF_LINE = {
+    "Preparing": "prepare",
+    "Encoding": "encode",
+    "Choosing": "encode",
+    "Computing": "encode",
+    "Training": "train",
+}
 
 
 @dataclass

@@ -17,6 +17,7 @@ _HOMES = {
     "summarize": "commands.summarize",
     "import_csv": "commands.import_csv",
     "import_physionet2012": "commands.import_physionet2012",
+    "import_physionet2019": "commands.import_physionet2019",
     "load_sweep": "config.sweep_file",
     "CachedsumError": "base.errors",
     "InputError": "base.errors",

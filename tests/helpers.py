@@ -25,7 +25,7 @@ from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.data.splits import find_splits
-from cachedsum.data.windows import Depth
+from cachedsum.data.windows import WHOLE, Depth
 
 SMALL_MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
 SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -86,13 +86,17 @@ def prepared_task(root, cache, labels=None, depth=(512, 768), splits=None, **opt
     return PreparedTask("task", dataset, rows, found, Depth(*depth), Location.parse(cache), **options)
 
 
-def prepare(root, cache, **options):
+def prepared_histories(root, cache, **options):
     """What the Ray Data stage does, in this process."""
     task = prepared_task(root, cache, **options)
     for shard in task.missing_shards():
         prepare_shard([task], shard)
     cohort = task.load_cohort()
-    return task.load_data(cohort, Glossary.load(task.dataset, []).describe(cohort.codes).texts, raw=True)
+    return task.histories(cohort, Glossary.load(task.dataset, []).describe(cohort.codes).texts)
+
+
+def prepare(root, cache, **options):
+    return prepared_histories(root, cache, **options).load(WHOLE)
 
 
 def small_sweep(home, **changes):

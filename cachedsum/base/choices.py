@@ -12,7 +12,7 @@ BUILTIN = "builtin:"
 # Each of these names a file in `model/integrations` or `summaries/kinds`.
 IntegrationName = Literal["film", "token", "direct"]
 KindWithLanguageModel = Literal["text", "pooled"]
-SummarizerKind = Literal[KindWithLanguageModel, "stats", "learned", "custom"]
+SummarizerKind = Literal[KindWithLanguageModel, "stats", "learned", "live", "custom"]
 
 Source = Literal["recent", "distant"]
 Precision = Literal["float32", "bfloat16", "float16"]

@@ -1,18 +1,21 @@
 """Applying a bundle to the label rows of one shard. It is a plain function, which needs neither Ray nor a sweep."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cachedsum.base.errors import CachedsumError
+from cachedsum.bundle.events import as_stored
 from cachedsum.bundle.format import Bundle
-from cachedsum.bundle.predictor import FEWEST_CHECKED
+from cachedsum.bundle.predictor import tail_check
+from cachedsum.bundle.runtime import FEWEST_CHECKED, UNKNOWN_TOKEN
 from cachedsum.data import tables, windows
 from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.descriptions import Glossary
-from cachedsum.data.excerpt import check_time_zones, finite_or_nan, time_gaps
+from cachedsum.data.excerpt import check_time_zones, finite_or_nan, refresh_lengths, repeats_in, time_gaps
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline, read_timeline
 from cachedsum.data.scaling import scale_values
@@ -44,6 +47,8 @@ class Answer:
     """Of the event before the tail, from which the tail's first gap is measured."""
     is_empty: bool = True
     """Whether the model knows none of the events that it reads."""
+    tail_check: int = tail_check([])
+    state: bytes | None = None
     outputs: np.ndarray | None = None
 
 
@@ -68,23 +73,28 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
     shard.check_unchanged()
     check_time_zones(shard, timeline, labels)
     data = _histories(bundle.rules.apply(timeline), rows, request)
-    cohort, size = data.cohort, bundle.about.events
+    summaries, has_summary = _summaries(bundle, data)
+    if bundle.about.is_live:
+        data = data.without_repeats()
+    cohort, size, runtime = data.cohort, bundle.about.events, bundle.predictor.runtime
 
-    is_known = np.array([code in bundle.vocabulary for code in cohort.codes], bool)[data.events.code]
-    known_so_far, has_earlier = np.append(0, np.cumsum(is_known)), cohort.length > size
-    first_read = cohort.first if bundle.summarizer else cohort.end - np.minimum(cohort.length, size)
-    is_empty = known_so_far[cohort.end] == known_so_far[first_read]
-    summaries = _summaries(bundle, data) if bundle.summarizer and has_earlier.any() else None
+    token = np.array([runtime.tokens.get(code, UNKNOWN_TOKEN) for code in cohort.codes], np.int32)[data.events.code]
+    is_known = token != UNKNOWN_TOKEN
+    known_so_far, tail_start = np.append(0, np.cumsum(is_known)), cohort.end - np.minimum(cohort.length, size)
+    is_empty = known_so_far[cohort.end] == known_so_far[cohort.first if bundle.summarizer else tail_start]
+    ages = cohort.summary_age(bundle.refresh) if bundle.refresh else None
+    wants_states = bundle.about.is_live and not request.wants_outputs
+    states = _saved_states(timeline, rows, request) if wants_states else [None] * len(rows)
     answers = {}
-    for at, (first, end) in enumerate(zip(cohort.first.tolist(), cohort.end.tolist(), strict=True)):
-        summary = summaries[at] if summaries is not None and has_earlier[at] else None
-        previous = int(data.raw.time[end - size - 1]) if has_earlier[at] else tables.STATIC
-        outputs = (
-            _outputs(bundle, data, slice(max(first, end - size), end), summary, previous)
-            if request.wants_outputs
-            else None
-        )
-        answers[int(rows[at])] = Answer(summary, previous, bool(is_empty[at]), outputs)
+    for at, (tail, state) in enumerate(zip(map(slice, tail_start.tolist(), cohort.end.tolist()), states, strict=True)):
+        summary, times = summaries[at] if has_summary[at] else None, data.raw.time[tail].tolist()
+        previous = int(data.raw.time[tail.start - 1]) if cohort.length[at] > size else tables.STATIC
+        answer = Answer(summary, previous, bool(is_empty[at]), tail_check(times), state)
+        if request.wants_outputs:
+            with_age = summary if ages is None or summary is None else np.append(summary, ages[at])
+            events = list(zip(times, token[tail].tolist(), data.raw.value[tail].tolist(), strict=True))
+            answer = Answer(is_empty=answer.is_empty, outputs=runtime.outputs(with_age, events, previous))
+        answers[int(rows[at])] = answer
 
     def count_last(events: int) -> KnownCodes:
         is_counted = windows.covered(cohort.end - np.minimum(cohort.length, events), cohort.end, len(is_known))
@@ -109,13 +119,20 @@ def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:
     return np.flatnonzero(is_here)
 
 
+def _locate(timeline: Timeline, rows: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row's history begins and ends."""
+    by_id = np.argsort(timeline.subjects)
+    subject = by_id[np.searchsorted(timeline.subjects, labels.subject_id[rows], sorter=by_id)]
+    first = timeline.bounds[subject]
+    return first, windows.history_ends(timeline.time, first, timeline.bounds[subject + 1], labels.prediction_time[rows])
+
+
 def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskData:
     """The rows as a summarizer expects them, with the bundle's scaling and descriptions."""
     subject_id, time = request.labels.subject_id[rows], request.labels.prediction_time[rows]
-    by_id = np.argsort(timeline.subjects)
-    subject = by_id[np.searchsorted(timeline.subjects, subject_id, sorter=by_id)]
-    first = timeline.bounds[subject]
-    end = windows.history_ends(timeline.time, first, timeline.bounds[subject + 1], time)
+    (first, end), summarizer = _locate(timeline, rows, request.labels), request.bundle.summarizer
+    periods = (request.bundle.refresh,) if request.bundle.refresh else ()
+    refresh_length = refresh_lengths(timeline.time, first, end, time, periods)
 
     entries = list(map(request.bundle.vocabulary.get, timeline.codes))
     centre = np.array([entry and entry.centre for entry in entries], np.float32)
@@ -129,30 +146,46 @@ def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskDa
     per_row, per_code = np.zeros(len(rows)), np.zeros(len(entries))
     unread = {"label": per_row, "split": per_row, "split_counts": per_code, "train_subjects": per_code}
     histories: dict[str, Any] = {"length": end - first, "first": first, "end": end, **unread}
+    histories |= {"refresh_periods": periods, "refresh_length": refresh_length}
+    histories |= {"refresh_end": first[:, None] + refresh_length}
     cohort = Cohort("", timeline.codes, subject_id, time, centre=centre, spread=spread, **histories)
     value, code = finite_or_nan(timeline.value), timeline.code
-    events = Events(code, time_gaps(timeline, np.arange(len(code))), scale_values(value, centre[code], spread[code]))
+    gap, is_repeat = time_gaps(timeline, np.arange(len(code))), None
+    if summarizer and summarizer.is_live:
+        is_repeat = repeats_in(timeline)
+    events = Events(code, gap, scale_values(value, centre[code], spread[code]), is_repeat)
     text = np.empty(0, np.int32) if timeline.text is None else timeline.text
     return TaskData(cohort, events, descriptions, RawEvents(timeline.time, value, text, timeline.texts.to_pylist()))
 
 
-def _summaries(bundle: Bundle, data: TaskData) -> np.ndarray:
-    summarizer, encoded = bundle.summarizer, None
-    assert summarizer
+def _summaries(bundle: Bundle, data: TaskData) -> tuple[list[np.ndarray], np.ndarray]:
+    """Per row its summary, and whether it has one. Rows that share a refresh share the vector."""
+    summarised, summary_of_row = data.cohort.at_refreshes(bundle.refresh)
+    summarizer, encoded, data = bundle.summarizer, None, replace(data, cohort=summarised)
+    has_summary = summarised.has_window(bundle.window)[summary_of_row] & bool(summarizer)
+    if not summarizer or not has_summary.any():
+        return [], has_summary
     if summarizer.language_model:
         encoded = _encoded_here(summarizer.language_model)
         encoded.add(summarizer.passages(data, [bundle.window], bundle.state))
     summaries = summarizer.summarize(bundle.state, data, bundle.window, encoded)
     if not np.isfinite(summaries).all():
         raise CachedsumError("A summary is not finite. Check the language model's weights and precision.")
-    return summaries
+    return list(map(list(summaries).__getitem__, summary_of_row)), has_summary
 
 
-def _outputs(bundle: Bundle, data: TaskData, tail: slice, summary: np.ndarray | None, previous: int) -> np.ndarray:
-    times = data.raw.time[tail].view("datetime64[us]").tolist()
-    codes = [data.cohort.codes[code] for code in data.events.code[tail].tolist()]
-    events = list(zip(times, codes, data.raw.value[tail].tolist(), strict=True))
-    return bundle.predictor.outputs({"summary": summary, "previous_time": np.datetime64(previous, "us")}, events)
+def _saved_states(timeline: Timeline, rows: np.ndarray, request: Request) -> Iterator[bytes | None]:
+    """A live model follows each subject, as it would in service, and is saved at each of these rows."""
+    first, end = _locate(timeline, rows, request.labels)
+    is_first_row = np.isin(np.arange(len(rows)), windows.run_starts(request.labels.subject_id[rows]))
+    for start, stop, begins in zip(np.where(is_first_row, first, np.roll(end, 1)), end, is_first_row, strict=True):
+        if begins:
+            patient = request.bundle.predictor.follow()
+            patient.clock.has_zone = request.labels.time_zone is not None
+        columns = (column[start:stop].tolist() for column in (timeline.time, timeline.code, timeline.value))
+        for time, code, value in zip(*columns, strict=True):
+            patient.add_checked(time, timeline.codes[code], as_stored(value))
+        yield patient.save()
 
 
 class _EncodedHere:

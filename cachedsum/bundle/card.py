@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from cachedsum.base.choices import ALL
 from cachedsum.bundle.format import About
+from cachedsum.summaries.summarizer import State
+from cachedsum.tabular.live_features import LiveFeatures
 
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
@@ -15,18 +17,32 @@ def _plain(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|#])", r"\\\1", " ".join(str(text).split()))
 
 
-def _inputs(about: About) -> str:
+def _what_it_reads(about: About, state: State, network_is_untrained: bool) -> list[str]:
     trial, summarizer = about.trial, about.summarizer
-    text = f"the last {about.events:,} events"
+    tail = f"The last {about.events:,} events."
     if not summarizer:
-        return text
-    window = "all earlier events" if trial.S == ALL else f"{trial.S:,} {trial.source} events"
+        return [tail, "Nothing before them."]
+    if network_is_untrained:
+        tail = f"Nothing else. Training did not improve on the summary, so the last {about.events:,} events "
+        tail += "count only as far as it holds them." if about.is_live or about.refresh_hours else "have **no effect**."
     maker = summarizer.class_path or (summarizer.model or "").rpartition("/")[2]
     kind = f"`{summarizer.kind}`" + (f", by {_plain(maker)}" if maker else "")
-    return f"{text}, and a summary of {window} in {about.summary_width} numbers ({kind})"
+    window = "all events" if trial.S == ALL else f"{trial.S:,} {trial.source} events"
+    summary = f"A summary in {about.summary_width} numbers ({kind}) of {window}"
+    if about.is_live:
+        codes = len(set(LiveFeatures.from_state(state).channels.codes))
+        summary += f" up to the prediction time, from running statistics of {codes:,} codes. A repeat counts once."
+    elif about.refresh_hours:
+        summary += (
+            f" up to the last refresh, which is every {about.refresh_hours:g} hours, and its age, of at most "
+            f"{about.oldest_summary_hours:g} hours. It misses events between that and the last {about.events:,}."
+        )
+    else:
+        summary += f" before the last {about.events:,}. It has to be made anew for each prediction."
+    return [summary, tail]
 
 
-def model_card(about: About, manifest: "Manifest", codes: int) -> str:
+def model_card(about: About, manifest: "Manifest", codes: int, state: State, network_is_untrained: bool) -> str:
     task = manifest["tasks"][about.task]
     splits = [
         f"| {name} | {split['subjects']:,} | {split['labels']:,} | {_plain(split['distribution'])} |"
@@ -39,6 +55,7 @@ def model_card(about: About, manifest: "Manifest", codes: int) -> str:
         for finding in task["audit"]["findings"]
     ]
     warning = ["**The labels may leak into the histories,** which would flatter every score below.", "", *leaks, ""]
+    service = "follows a patient event by event" if about.is_live else "takes what `cachedsum summarize` makes offline"
     lines = [
         f"# {_plain(about.task)}",
         "",
@@ -47,13 +64,17 @@ def model_card(about: About, manifest: "Manifest", codes: int) -> str:
         "Validate and calibrate it before any use on other patients or hospitals.",
         *(["The data is SYNTHETIC, so this model says nothing about patients."] if manifest["synthetic"] else []),
         "",
-        f"It predicts a {about.label['kind']} label from {_inputs(about)}.",
+        f"It predicts a {about.label['kind']} label.",
         f"{_plain(about.reason)} It was trained by cachedsum {about.versions['cachedsum']}.",
+        "",
+        "## What it reads",
+        "",
+        *(f"- {line}" for line in _what_it_reads(about, state, network_is_untrained)),
         "",
         "## Use",
         "",
-        "`cachedsum predict` scores a MEDS data set. In service, `cachedsum summarize` makes summaries offline, and",
-        "`predictor.py`, which needs only numpy and onnxruntime, predicts from them; its first lines show how.",
+        "`cachedsum predict` scores a MEDS data set. In service, `predictor.py` needs only numpy and onnxruntime.",
+        f"It {service}; its first lines show how.",
         "",
         "## Data",
         "",

@@ -8,9 +8,11 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from cachedsum.base.choices import Precision, Source, SummarizerKind
+from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import DamagedFileError, InputError
 from cachedsum.base.storage import Location
-from cachedsum.bundle.predictor import FORMAT_VERSION, Predictor
+from cachedsum.bundle.predictor import Predictor
+from cachedsum.bundle.runtime import FORMAT_VERSION, LIVE_FILES
 from cachedsum.config.sweep import SummarizerSettings
 from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.windows import Window
@@ -84,6 +86,10 @@ class About(BaseModel):
     """How many of the last events the network reads."""
     summarizer: BundledSummarizer | None
     summary_width: int
+    """Without a scheduled summary's age."""
+    is_live: bool = False
+    refresh_hours: float = 0
+    oldest_summary_hours: float = 0
     exclude: list[str]
     delay_seconds: dict[str, float]
     min_subjects: int
@@ -113,6 +119,8 @@ class Bundle:
                     f"{folder} has format {version}; this release reads {FORMAT_VERSION}. Upgrade cachedsum."
                 )
             about = About.model_validate(content)
+            if about.is_live and not all((folder / name).is_file() for name in LIVE_FILES):
+                raise DamagedFileError
             codes = TypeAdapter(list[Code]).validate_json((folder / "vocabulary.json").read_bytes())
             if about.summarizer:
                 _refuse_unnamed_class(about.summarizer, named_class)
@@ -129,13 +137,19 @@ class Bundle:
 
     @property
     def window(self) -> Window:
-        return Window(self.about.events, self.about.trial.S or 0, self.about.trial.source or "recent")
+        tail = 0 if self.about.is_live or self.refresh else self.about.events
+        return Window(tail, self.about.trial.S or 0, self.about.trial.source or "recent")
+
+    @property
+    def refresh(self) -> int:
+        """In microseconds."""
+        return round(self.about.refresh_hours * HOUR)
 
     @cached_property
     def predictor(self) -> Predictor:
         """cachedsum's own class, never the bundle's `predictor.py`. It reads local files only."""
         with tempfile.TemporaryDirectory() as copy:
-            for name in _NEEDED_FILES:
+            for name in _NEEDED_FILES + LIVE_FILES * self.about.is_live:
                 (Location(copy) / name).write_bytes((self.folder / name).read_bytes())
             return Predictor(copy)
 

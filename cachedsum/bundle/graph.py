@@ -33,9 +33,8 @@ def to_onnx(
 ) -> bytes:
     weights = dict(weights)
     mean, spread = weights.pop("summary_mean", torch.zeros(1)), weights.pop("summary_spread", torch.ones(1))
-    network = Network(
-        settings, len(weights["code_embedding.weight"]), integration, len(mean), len(weights["head.bias"])
-    )
+    sizes = len(mean), len(weights["head.bias"])
+    network = Network(settings, len(weights["code_embedding.weight"]), integration, *sizes, "age_embedding" in weights)
     network.load_state_dict(weights)
     example = blank_batch(1, events, len(mean))._replace(lengths=torch.tensor([events]))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

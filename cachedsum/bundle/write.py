@@ -2,16 +2,17 @@
 
 import json
 import math
-from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
 from cachedsum.base.choices import IntegrationName
-from cachedsum.bundle import predictor
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.graph import to_onnx
+from cachedsum.bundle.one_file import predictor_source
+from cachedsum.bundle.summarizer_graph import summarizer_to_onnx
 from cachedsum.config.sweep import Architecture
+from cachedsum.tabular.live_features import LiveFeatures
 
 
 def write_bundle(
@@ -21,14 +22,18 @@ def write_bundle(
     about = bundle.about.model_dump(by_alias=True, exclude_unset=True)
     if "centre" in about["label"]:
         about["label"]["centre"] = _round_centre(about["label"]["centre"], about["label"]["spread"], weights)
-    about_weights = {"format_version": str(predictor.FORMAT_VERSION), "model": json.dumps(model.model_dump())}
+    about_weights = {"format_version": str(bundle.about.format_version), "model": json.dumps(model.model_dump())}
     (folder / "model.onnx").write_bytes(to_onnx(weights, model, integration, bundle.about.events))
     (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights, about_weights))
-    (folder / "predictor.py").write_bytes(Path(predictor.__file__).read_bytes())
+    (folder / "predictor.py").write_bytes(predictor_source().encode())
     (folder / "MODEL_CARD.md").write_bytes(card.encode())
     (folder / "vocabulary.json").write_json([code.model_dump() for code in bundle.vocabulary.values()])
     if bundle.summarizer:
         bundle.summarizer.save(bundle.state, folder / "summarizer.npz")
+    if bundle.about.is_live:
+        features = LiveFeatures.from_state(bundle.state)
+        (folder / "statistics.json").write_json(features.channels.to_json())
+        (folder / "summarizer.onnx").write_bytes(summarizer_to_onnx(bundle.state, features))
     (folder / "bundle.json").write_json(about)  # last, as it marks the bundle as whole
 
 

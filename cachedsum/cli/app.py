@@ -259,6 +259,19 @@ def physionet2012(
         print(f"Left out {summary.unnamed_rows:,} rows that name no parameter.")
 
 
+@importers.command()
+def physionet2019(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="Holds training_setA or training_setB, or both.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The MEDS root to write.")],
+) -> None:
+    """The PhysioNet/Computing in Cardiology Challenge 2019: ICU stays, with a sepsis label for every hour."""
+    summary = cachedsum.import_physionet2019(source, destination)
+    print(
+        f"Wrote {summary.stays:,} stays ({summary.septic_stays:,} septic, {summary.hours:,} hours, "
+        f"{summary.events:,} events) from hospital {' and '.join(summary.hospitals)} to {destination}."
+    )
+
+
 def _undo_thread_limit_of_job() -> None:
     """`ray job submit` hands a worker's limit of one thread down to the driver. It is read when numpy is imported."""
     job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")

@@ -12,7 +12,7 @@ from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.apply import Answer, Applied, Request, apply_to_shard
 from cachedsum.bundle.format import Bundle
-from cachedsum.bundle.predictor import least_known_share
+from cachedsum.bundle.runtime import least_known_share
 from cachedsum.config.sweep import Resources
 from cachedsum.data import aces
 from cachedsum.data.descriptions import Glossary

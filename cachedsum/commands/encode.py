@@ -37,7 +37,7 @@ def encode(
 def _summarise(name: str, plan: Plan, data: dict[str, TaskData], cluster: Cluster) -> dict[str, int]:
     needs, encoded = plan.needs(name, plan.possible_trials), list[int]()
     store = steps.encode_texts(plan.stores[name], data, needs, cluster, lambda texts, *_: encoded.append(texts))
-    computed, files = steps.compute_summaries(store, data, needs, cluster), store.files(data, needs)
+    computed, files = steps.compute_summaries(store, data, needs, plan, cluster), store.files(data, needs)
     if store.encoded:
         return {"distinct_texts": len(store.encoded.keys), "encoded": sum(encoded), "bytes": store.encoded.stored_bytes}
     size = sum(file.info().size for file in files)

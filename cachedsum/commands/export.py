@@ -12,7 +12,7 @@ from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.card import model_card
 from cachedsum.bundle.format import About, Bundle, BundledSummarizer, BundledTrial, Code
-from cachedsum.bundle.predictor import FORMAT_VERSION
+from cachedsum.bundle.runtime import FORMAT_VERSION
 from cachedsum.commands.status import status
 from cachedsum.data.label_kinds import METRICS
 from cachedsum.runs.analysis_package import analysis, analysis_errors_as_bad_input
@@ -66,6 +66,7 @@ def export(
         summarizer.check_exportable(state, public_texts, min_subjects, sweep["min_subjects"])
 
     weights = folder.trial_file(trial_id, "weights.safetensors").read_bytes()
+    width = len(safetensors.numpy.load(weights)["summary_mean"]) - bool(chosen.refresh) if summarizer else 0
     about = About(
         format_version=FORMAT_VERSION,
         task=chosen.task,
@@ -77,7 +78,10 @@ def export(
         known_share=of_task["splits"]["tuning"].get("known"),
         events=chosen.events_read,
         summarizer=described,
-        summary_width=len(safetensors.numpy.load(weights)["summary_mean"]) if summarizer else 0,
+        summary_width=width,
+        is_live=bool(summarizer and summarizer.is_live and not chosen.refresh),
+        refresh_hours=(summarizer and chosen.refresh_hours) or 0,
+        oldest_summary_hours=outcome.oldest_summary_hours or 0,
         exclude=of_task["exclude"],
         delay_seconds={pattern: duration_microseconds(delay) / 1e6 for pattern, delay in of_task["delay"].items()},
         min_subjects=min_subjects,
@@ -87,7 +91,8 @@ def export(
     from cachedsum.bundle.write import write_bundle  # only now, since torch is slow to import
 
     bundle = Bundle(target, about, {row["code"]: _code(row) for row in vocabulary}, summarizer, state)
-    write_bundle(bundle, weights, chosen.model, chosen.integration, model_card(about, manifest, len(vocabulary)))
+    card = model_card(about, manifest, len(vocabulary), state, network_is_untrained=outcome.best_epoch == 0)
+    write_bundle(bundle, weights, chosen.model, chosen.integration, card)
     Reporter(quiet).note(reason)
     return str(target)
 

@@ -64,7 +64,7 @@ def init(
     tasks = _named([labels] if isinstance(labels, str | os.PathLike) else labels)
     exclude, delay = _mimic_rules(Dataset.open(root))
     draft = {"name": "draft", "data": str(root), "tasks": tasks, "grid": {"N": 8}}
-    draft["summarizers"] = {"recommended": {"kind": "learned", "S": "all"}}  # so that whole histories are audited
+    draft["summarizers"] = {"recommended": {"kind": "live"}}  # so that whole histories are audited
     draft |= {"exclude": list(exclude), "delay": {pattern: duration for pattern, (duration, _) in delay.items()}}
     opened = OpenSweep.open(load_sweep(draft))
     with Cluster.for_sweep(opened, address, Reporter(quiet)) as cluster:
@@ -181,7 +181,7 @@ def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
     return [
         "",
         "summarizers:",
-        "  recommended: {kind: learned, S: [all], integration: [direct]}    # trained on your labels",
+        "  recommended: {kind: live, integration: [direct]}    # trained on your labels",
         f"  paper: {{{paper[0]}}}    # {paper[1]}",
         "grid:",
         f"  N: {tails}    # recent events that the model reads",

@@ -131,7 +131,7 @@ def _summarizer_cost(
     cost["distinct_texts"] = planned.count_summaries(files.values())
     cost["cached_texts"] = planned.count_summaries(need for file, need in files.items() if file in present)
     if missing := [need for file, need in store.files(data, needed).items() if file not in present]:
-        each = _probe(workers, "computing_seconds", store.summarizer, missing[0].window, data[missing[0].task])
+        each = _probe(workers, "computing_seconds", store.summarizer, missing[0], planned.histories[missing[0].task])
         seconds += each * max(len(missing) / hardware.slots(1, 1 / 8), 1)
     if store.texts:
         model, keys = store.texts.model, keys_of(store.passages(data, every))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.durations import HOUR
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.format import Bundle
@@ -12,6 +13,7 @@ from cachedsum.commands import bundle_steps
 from cachedsum.data import tables, writer
 from cachedsum.data.meds import Dataset
 from cachedsum.data.predictions import source_id_column
+from cachedsum.data.windows import last_refresh
 
 
 def predict(
@@ -32,12 +34,18 @@ def predict(
     request = bundle_steps.read_request(
         opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=True
     )
+    if opened.refresh:
+        time, oldest = request.labels.prediction_time, opened.about.oldest_summary_hours
+        request.labels.refuse(
+            time - last_refresh(time, opened.refresh) > oldest * HOUR,
+            f"the model was trained for times within {oldest:g} hours of a refresh. Train it on labels like these.",
+        )
     rows, answers = bundle_steps.apply_bundle(request, dataset, reporter)
 
     given, kind = request.labels, request.labels.kind
     if (lacks_outcome := ~given.has_outcome[rows]).any():
         reporter.note(f"{lacks_outcome.sum():,} label rows have no outcome, and get a null for it.")
-    without_events = opened.predictor.outputs(None, [])
+    without_events = opened.predictor.runtime.outputs(None, [], tables.STATIC)
     outputs = np.array([without_events if answer.outputs is None else answer.outputs for answer in answers])
     columns = {"subject_id": given.subject_id[rows], "prediction_time": writer.timestamps(given.prediction_time[rows])}
     columns |= kind.label_column(given.value[rows], lacks_outcome)

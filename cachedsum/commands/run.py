@@ -115,13 +115,16 @@ def _summarise(
         if not (needs := plan.needs(name, trials)):
             continue
         stores[name] = store = steps.encode_texts(store, data, needs, cluster, partial(record.add_encoding, name))
-        steps.compute_summaries(store, data, needs, cluster)
+        steps.compute_summaries(store, data, needs, plan, cluster)
         if store.encoded:  # the report's totals are the whole plan's, also when only some of it is left to do
             all_needs, found = plan.needs(name, plan.possible_trials), len(store.encoded.keys)
             texts = found if needs == all_needs else len(keys_of(store.passages(data, all_needs)))
             record.set_cache_size(name, texts, round(store.encoded.stored_bytes * texts / max(found, 1)))
+    steps.compute_tables(
+        map(plan.history_table, {trial.task for trial in trials if not trial.has_network}), plan, cluster
+    )
     trials_read_text = any(store.summarizer.reads_text and not store.summarizer.is_stored for store in stores.values())
-    if not trials_read_text and all(trial.has_network for trial in trials):  # half of the data is then not needed
+    if not trials_read_text:  # half of the data is then not needed
         data = {task: replace(events, raw_events=None) for task, events in data.items()}
     return data, stores
 

@@ -1,6 +1,6 @@
 """The steps that `run`, `plan`, `encode` and `init` share. Each starts Ray only if it has work for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,6 +21,7 @@ from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.plan import UNDESCRIBED, Plan
 from cachedsum.summaries.store import Need, SummaryStore, is_sound, keys_of, not_yet_encoded
+from cachedsum.summaries.stored_table import StoredTable, compute_shard
 
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
@@ -92,8 +93,8 @@ def audit(opened: OpenSweep, cohorts: dict[str, Cohort], cluster: Cluster) -> di
             found = file.read_json()
         except (FileNotFoundError, ValueError):
             with cluster.reporter.timed("audit"):
-                data = _repairing(opened, cluster, task, partial(task.load_data, cohorts[name], [], raw=True))
-                file.write_json(found := checks.audit(data, opened.reach, tails))
+                check = partial(checks.audit, task.histories(cohorts[name], []), opened.reach, tails)
+                file.write_json(found := _repairing(opened, cluster, task, check))
         audits[name] = leakage.with_acceptance(found, opened.sweep.accept_leakage.get(name, []))
     return audits
 
@@ -109,6 +110,8 @@ def introduce(plan: Plan, reporter: Reporter) -> None:
         described = 1 - about["description_coverage"][UNDESCRIBED]
         share = f"{described:.1%} of the events have a description" if described > 0 else "No code has a description"
         reporter.note(f"Task {task} ({cohort.kind.name}): labels {sizes}. {share}.")
+        if sampled := about["splits"]["train"].get("sampled_labels"):
+            reporter.note(f"Task {task} trains on a sample of {sampled:,} labels, and is scored on all.")
         if delays := ", ".join(f"{pattern} by {duration}" for pattern, duration in cohort.delays.items()):
             reporter.note(f"Task {task} delays {delays}.")
         if cohort.kind.unlearned_classes:
@@ -121,16 +124,33 @@ def introduce(plan: Plan, reporter: Reporter) -> None:
 
 
 def load_events(plan: Plan, cluster: Cluster) -> dict[str, TaskData]:
-    """Times and raw values double the memory, so they are loaded only if something reads them."""
+    """The tails, and the windows of the summarizers that need them. Times and raw values would double the memory."""
     opened = plan.opened
-    raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in opened.summarizers.values())
-    raw = raw or bool(opened.sweep.controls.history_models())
+    raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in opened.summarizers_of_events.values())
     return {
-        name: _repairing(
-            opened, cluster, task, partial(task.load_data, plan.cohorts[name], plan.described[name].texts, raw)
-        )
+        name: _repairing(opened, cluster, task, partial(plan.histories[name].load, opened.depth_in_memory, raw))
         for name, task in opened.tasks.items()
     }
+
+
+def compute_tables(tables: Iterable[StoredTable], plan: Plan, cluster: Cluster) -> None:
+    """Choose each table's columns, then fill it shard by shard, where the cache lacks that."""
+    present = {table: table.folder.files(".npz") for table in set(tables)}
+    if unchosen := [table.choose_columns for table, files in present.items() if table.columns_file not in files]:
+        workers = cluster.start()
+        with cluster.reporter.timed("encode"):
+            workers.run_jobs("Choosing statistics", unchosen, [1] * len(unchosen), plan.histories)
+    jobs, sizes = [], []
+    for task, cohort in plan.cohorts.items():
+        of_task = [table for table in present if table.task == task]
+        for shard in cohort.rows_by_shard() if of_task else ():
+            if missing := [table for table in of_task if table.shard_file(shard) not in present[table]]:
+                jobs.append(partial(compute_shard, missing, shard))
+                sizes.append(plan.opened.dataset.shards[shard].size * len(missing))
+    if jobs:
+        workers = cluster.start()
+        with cluster.reporter.timed("encode"):
+            workers.run_jobs("Computing statistics of shards", jobs, sizes, plan.histories, patience=len(present))
 
 
 def encode_texts(
@@ -159,16 +179,15 @@ def encode_texts(
 
 
 def compute_summaries(
-    store: SummaryStore, data: dict[str, TaskData], needs: list[Need], cluster: Cluster
+    store: SummaryStore, data: dict[str, TaskData], needs: list[Need], plan: Plan, cluster: Cluster
 ) -> list[Need]:
     """Fit the summarizer, if its summaries are stored, where the cache lacks them. Returns what was made."""
     if missing := [need for file, need in store.files(data, needs).items() if not is_sound(file)]:
-        workers = cluster.start()
+        workers, tables = cluster.start(), [store.table(plan.histories, need) for need in missing]
         store.begin()
-        jobs, sizes = (
-            [partial(store.compute, need) for need in missing],
-            [len(data[need.task].cohort.label) for need in missing],
-        )
+        compute_tables(filter(None, tables), plan, cluster)
+        jobs = [partial(store.compute, need, table) for need, table in zip(missing, tables, strict=True)]
+        sizes = [len(data[need.task].cohort.label) for need in missing]
         # A fit shows no progress until it ends, so a large one is given longer before it counts as stalled.
         patience, cpus = max(max(sizes) / _LABELS_PER_STALL, 1), workers.hardware.wanted.cpus_per_trial
         with cluster.reporter.timed("encode"):

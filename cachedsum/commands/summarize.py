@@ -12,6 +12,7 @@ from cachedsum.commands import bundle_steps
 from cachedsum.data import tables, writer
 from cachedsum.data.meds import Dataset
 from cachedsum.data.predictions import source_id_column
+from cachedsum.data.windows import last_refresh, next_refresh
 
 
 def summarize(
@@ -26,7 +27,7 @@ def summarize(
     summarizer_class: str | None = None,
     quiet: bool = False,
 ) -> int:
-    """The offline step alone: write each label row's `summary` and `previous_time`. Returns how many there are."""
+    """The offline step alone: write a row for `Predictor.predict` per label row. Returns how many there are."""
     target, reporter = bundle_steps.check_output("summarize", out, data, labels), Reporter(quiet)
     opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
@@ -42,7 +43,13 @@ def summarize(
         # With its zone, so that the predictor can refuse local times that lack theirs.
         "previous_time": writer.timestamps(np.array([answer.previous_time for answer in answers]), zone),
         "trial_id": pa.repeat(opened.about.trial.trial_id, len(rows)),
+        "tail_check": pa.array([answer.tail_check for answer in answers], pa.int64()),
     }
+    if opened.about.is_live:
+        columns["state"] = pa.array([answer.state for answer in answers], pa.large_binary())
+    if opened.refresh:
+        for name, refresh in [("refresh_time", last_refresh), ("next_refresh_time", next_refresh)]:
+            columns[name] = writer.timestamps(refresh(given.prediction_time[rows], opened.refresh), zone)
     columns |= source_id_column(dataset.subject_map().source_ids(given.subject_id), given.subject_id[rows])
     target.write_table(pa.table(columns), {bundle_steps.WRITTEN_BY: "summarize"} | tables.zone_note(bool(zone)))
     return len(rows)

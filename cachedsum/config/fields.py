@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from cachedsum.base.choices import ALL
-from cachedsum.base.durations import duration_microseconds
+from cachedsum.base.durations import HOUR, duration_microseconds
 
 MAX_N = 8_192
 MAX_S = 65_536
@@ -47,11 +47,24 @@ def _duration(text: str) -> str:
     return text
 
 
+def _refresh(value: Any) -> str:
+    text = str(value).strip().lower()
+    try:
+        return text if text != "0" and duration_microseconds(text) else "0"
+    except ValueError:
+        raise ValueError("should be 0, or a duration such as 30min, 24h or 7d") from None
+
+
+def refresh_hours(period: str) -> float:
+    return 0.0 if period == "0" else duration_microseconds(period) / HOUR
+
+
 Axis = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct), Field(min_length=1)]
 AnyCase = Annotated[T, BeforeValidator(_lowered)]
 Count = Annotated[int, BeforeValidator(_one_number), Field(ge=1)]
 TailLength = Annotated[Count, Field(le=MAX_N)]
 SummaryLength = Annotated[int, BeforeValidator(_summary_length)]
+Refresh = Annotated[str, BeforeValidator(_refresh)]
 Seed = Annotated[int, BeforeValidator(_one_number), Field(ge=0, lt=2**32)]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]

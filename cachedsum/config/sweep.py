@@ -30,6 +30,7 @@ from cachedsum.config.fields import (
     LearningRate,
     Name,
     Patterns,
+    Refresh,
     Section,
     Seed,
     SummaryLength,
@@ -38,6 +39,7 @@ from cachedsum.config.fields import (
     Text,
     Texts,
     Width,
+    refresh_hours,
 )
 
 MAX_TRIALS = 20_000
@@ -79,7 +81,8 @@ class SummarizerSettings(Section):
     S: Axis[SummaryLength] | None = None
     integration: Axis[AnyCase[IntegrationName]] | None = None
     source: Axis[AnyCase[Source]] | None = None
-    """These three replace the grid's, for this summarizer."""
+    refresh: Axis[Refresh] | None = None
+    """These four replace the grid's, for this summarizer."""
 
     @property
     def has_language_model(self) -> bool:
@@ -99,6 +102,8 @@ class SummarizerSettings(Section):
                 raise ValueError(f"`{needed}` is missing. Add it")
             if not applies and (extra := [key for key, value in keys.items() if value]):
                 raise ValueError(f"`{extra[0]}` does not apply to `kind: {self.kind}`. Remove it")
+        if self.kind == "live" and self.S not in (None, [ALL]):
+            raise ValueError("a `live` summary is of the whole history. Remove `S`, or use `kind: learned`")
         return self
 
 
@@ -148,6 +153,8 @@ class Grid(SettingAxes):
     S: Axis[SummaryLength] = [256]
     integration: Axis[AnyCase[IntegrationName]] = ["film"]
     source: Axis[AnyCase[Source]] = ["recent"]
+    refresh: Axis[Refresh] = ["0"]
+    """How often a summary is made. With 0 there is a new one for each prediction."""
     seed: Axis[Seed] = [0, 1, 2]
     learning_rate: Axis[LearningRate] | None = None
     dropout: Axis[Dropout] | None = None
@@ -267,6 +274,8 @@ class Sweep(Section):
     """Per task, the findings of the audit that are no leak, by the names that it gives them."""
     min_subjects: Count = MIN_SUBJECTS
     """Models know only the codes and texts that this many train subjects have."""
+    sample_labels: bool = True
+    """Whether to train on a sample where there are many labels per subject."""
     cache: Text | None = None
     summarizers: dict[Name, SummarizerSettings]
     """Empty for a sweep of baselines and oracles alone."""
@@ -285,7 +294,11 @@ class Sweep(Section):
 
     def design_axes(self, summarizer: str) -> dict[str, list[Any]]:
         settings = self.summarizers[summarizer]
-        return {axis: getattr(settings, axis) or getattr(self.grid, axis) for axis in ("S", "source", "integration")}
+        axes = {axis: getattr(settings, axis) or getattr(self.grid, axis) for axis in ("S", "source", "integration")}
+        if settings.kind == "live":
+            axes["S"] = [ALL]
+        periods = list(dict.fromkeys(map(refresh_hours, settings.refresh or self.grid.refresh)))
+        return axes | {"refresh_hours": periods} if any(periods) else axes  # stored searches' ids lack it
 
     def setting_axes(self) -> dict[str, Any]:
         """Each varied setting's list of values or, in a search, its `Range`."""
@@ -338,13 +351,15 @@ class Sweep(Section):
     @model_validator(mode="after")
     def _stale_has_an_effect(self) -> Self:
         designs = [self.design_axes(name) for name in self.summarizers]
-        if (
-            self.controls.stale
-            and designs
-            and not any("recent" in axes["source"] or ALL in axes["S"] for axes in designs)
-        ):
+        if not (self.controls.stale and designs):
+            return self
+        if not any("recent" in axes["source"] or ALL in axes["S"] for axes in designs):
             raise ValueError(
                 "`controls.stale` would change nothing, since a `distant` summary is of the record's start. "
                 "Add `recent` to grid.source, or remove the control"
+            )
+        if not any(0 in axes.get("refresh_hours", [0]) for axes in designs):
+            raise ValueError(
+                "`controls.stale` is for summaries without a schedule. Add 0 to grid.refresh, or remove it"
             )
         return self

@@ -7,12 +7,26 @@ from typing import Any
 import numpy as np
 
 from cachedsum.base.choices import MIN_SUBJECTS
+from cachedsum.base.durations import HOUR
 from cachedsum.data import windows
 from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.splits import SPLITS, TRAIN
 from cachedsum.data.windows import USUAL_DEPTH, Depth, Window
 
 PADDING, UNKNOWN = 0, 1
+
+_PER_ROW = (
+    "subject_id",
+    "prediction_time",
+    "label",
+    "split",
+    "length",
+    "first",
+    "end",
+    "shard",
+    "refresh_length",
+    "refresh_end",
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +44,9 @@ class Cohort:
     length: np.ndarray
     first: np.ndarray
     end: np.ndarray
-    """`first` and `end` are where the history begins and ends in `Events`, which may lack its middle."""
+    """`first` and `end` are where the history begins and ends in `Events`, which may lack its middle. Until
+    the events are loaded, they are places in the excerpt of the row's `shard`.
+    """
 
     # One entry per code.
     split_counts: np.ndarray
@@ -55,6 +71,13 @@ class Cohort:
     """Each subject's id as the user gave it, if the import numbered the ids."""
     is_utc: bool = False
     """Whether the times had a zone."""
+    shard: np.ndarray | None = None
+    refresh_periods: tuple[int, ...] = ()
+    refresh_length: np.ndarray | None = None
+    refresh_end: np.ndarray | None = None
+    """Both [rows, periods]: as `length` and `end`, for the history as it was at the row's last refresh."""
+    sampling_offset: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    """If `train` is a sample that favours rare classes: [outputs], what that adds to their logits."""
 
     @property
     def event_counts(self) -> np.ndarray:
@@ -84,9 +107,35 @@ class Cohort:
     def rows(self, split: int) -> np.ndarray:
         return np.flatnonzero(self.split == split)
 
+    def rows_by_shard(self) -> dict[int, np.ndarray]:
+        assert self.shard is not None
+        order = np.argsort(self.shard, kind="stable")
+        shards, starts = np.unique(self.shard[order], return_index=True)
+        return dict(zip(shards.tolist(), np.split(order, starts[1:]), strict=False))
+
     def take(self, rows: np.ndarray) -> "Cohort":
-        per_row = ("subject_id", "prediction_time", "label", "split", "length", "first", "end")
+        per_row = [name for name in _PER_ROW if getattr(self, name) is not None]
         return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
+
+    def at_refreshes(self, period: int) -> tuple["Cohort", np.ndarray]:
+        """One row per summary, which is a subject at a refresh, and for each label row the number of its summary.
+
+        With a period of 0, each label row has a summary of its own.
+        """
+        if not period:
+            return self, np.arange(len(self.label))
+        assert self.refresh_length is not None and self.refresh_end is not None
+        column, time = self.refresh_periods.index(period), windows.last_refresh(self.prediction_time, period)
+        is_first = np.ones(len(time), bool)
+        is_first[1:] = (time[1:] != time[:-1]) | (self.subject_id[1:] != self.subject_id[:-1])
+        earlier = replace(
+            self, prediction_time=time, length=self.refresh_length[:, column], end=self.refresh_end[:, column]
+        )
+        return earlier.take(np.flatnonzero(is_first)), np.cumsum(is_first) - 1
+
+    def summary_age(self, period: int) -> np.ndarray:
+        """In hours."""
+        return ((self.prediction_time - windows.last_refresh(self.prediction_time, period)) / HOUR).astype(np.float32)
 
     def locate(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Start and stop of each row's summary window in `Events`."""
@@ -132,6 +181,8 @@ class Events:
     """Scaled time since the subject's previous event."""
     value: np.ndarray
     """Scaled value; NaN where there is none."""
+    is_repeat: np.ndarray | None = None
+    """Whether an earlier event has the same time, code and value. Known if whole histories were prepared."""
 
 
 @dataclass(frozen=True)
@@ -159,3 +210,17 @@ class TaskData:
     def raw(self) -> RawEvents:
         assert self.raw_events is not None
         return self.raw_events
+
+    def at_refreshes(self, period: int) -> "TaskData":
+        """What a summarizer is given: one row per summary."""
+        return replace(self, cohort=self.cohort.at_refreshes(period)[0])
+
+    def without_repeats(self) -> "TaskData":
+        """As a live model reads its tail. A history's `length` is then that of its loaded events."""
+        assert self.events.is_repeat is not None
+        kept = np.flatnonzero(~self.events.is_repeat)
+        first, end = np.searchsorted(kept, self.cohort.first), np.searchsorted(kept, self.cohort.end)
+        cohort = replace(self.cohort, first=first, end=end, length=end - first, refresh_periods=())
+        events = Events(*(column[kept] for column in vars(self.events).values()))
+        raw = self.raw_events and RawEvents(self.raw.time[kept], self.raw.value[kept], np.empty(0, np.int32), [])
+        return TaskData(cohort, events, self.descriptions, raw)

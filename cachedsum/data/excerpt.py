@@ -12,7 +12,7 @@ from cachedsum.data.meds import Shard, Timeline
 from cachedsum.data.scaling import ValueCounts, scale_gaps
 from cachedsum.data.splits import SPLITS, TRAIN, UNUSED, Splits
 from cachedsum.data.tables import STATIC, ZONE_NOTE
-from cachedsum.data.windows import Depth
+from cachedsum.data.windows import WHOLE, Depth
 
 _UTC_NAMES = ("UTC", "+00:00", "Etc/UTC")
 
@@ -26,12 +26,13 @@ def unpack_texts(packed: np.ndarray) -> list[str]:
 
 
 def cut_excerpt(
-    shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth
+    shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth, refreshes: tuple[int, ...] = ()
 ) -> dict[str, np.ndarray]:
     """The arrays that `merging` adds up. None depends on an event after its subject's last prediction time.
 
     An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and
-    ends at `end` among the kept events, with the middle of a long history missing.
+    ends at `end` among the kept events, with the middle of a long history missing. `refreshes` are periods, and need
+    whole histories.
     """
     check_time_zones(shard, timeline, labels)
     label_start = np.searchsorted(labels.subject_id, timeline.subjects, "left")
@@ -42,6 +43,8 @@ def cut_excerpt(
     start = timeline.bounds[owner]
     end = windows.history_ends(timeline.time, start, timeline.bounds[owner + 1], labels.prediction_time[row])
     end = np.where(split >= UNUSED, start, end)
+
+    refresh_length = refresh_lengths(timeline.time, start, end, labels.prediction_time[row], refreshes)
 
     total, codes = len(timeline.code), len(timeline.codes)
     last_labels = np.flatnonzero(np.diff(owner, append=-1))
@@ -70,6 +73,7 @@ def cut_excerpt(
         "row": row,
         "split": split,
         "length": end - start,
+        "refresh_length": refresh_length,
         "first": np.searchsorted(kept, start),
         "end": np.searchsorted(kept, end),
         "content_hash": _hash_histories(content, start, end, last_labels),
@@ -85,8 +89,25 @@ def cut_excerpt(
         "gap": time_gaps(timeline, kept),
         "value": finite_or_nan(timeline.value[kept]),
         "time": timeline.time[kept],
+        "is_repeat": repeats_in(timeline)[kept] if depth == WHOLE else np.empty(0, bool),
         **_texts(timeline, kept, start, end, last_labels),
     }
+
+
+def refresh_lengths(
+    time: np.ndarray, start: np.ndarray, end: np.ndarray, prediction_time: np.ndarray, periods: tuple[int, ...]
+) -> np.ndarray:
+    """[rows, periods]: how long each history was at its last refresh."""
+    lengths = np.empty((len(start), len(periods)), np.int64)
+    for column, period in enumerate(periods):
+        lengths[:, column] = (
+            windows.history_ends(time, start, end, windows.last_refresh(prediction_time, period)) - start
+        )
+    return lengths
+
+
+def repeats_in(timeline: Timeline) -> np.ndarray:
+    return windows.find_repeats(timeline.bounds, timeline.time, timeline.code, timeline.value)
 
 
 def _by_subject(timeline: Timeline, start: np.ndarray, end: np.ndarray) -> tuple[ValueCounts, np.ndarray]:

@@ -47,6 +47,13 @@ class LabelKind(ABC):
     def targets(self, label: np.ndarray) -> np.ndarray:
         return label.astype(np.float32)
 
+    def classes_of(self, train_label: np.ndarray) -> np.ndarray:
+        return train_label.astype(np.int64)
+
+    @abstractmethod
+    def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
+        """[outputs]: how far the right outputs move if only these shares of each class's rows are seen."""
+
     @abstractmethod
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         """Summed over the rows."""
@@ -85,6 +92,9 @@ class LabelKind(ABC):
 class Binary(LabelKind):
     name = "binary"
     trees_objective = "binary"
+
+    def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
+        return np.diff(np.log(kept_shares))
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         from torch.nn import functional
@@ -151,6 +161,9 @@ class Multiclass(LabelKind):
     def targets(self, label: np.ndarray) -> np.ndarray:
         return np.where(label < self.outputs, label, _NO_TARGET).astype(np.int64)
 
+    def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
+        return np.log(kept_shares)
+
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         from torch.nn import functional
 
@@ -205,6 +218,12 @@ class Regression(LabelKind):
 
     def targets(self, label: np.ndarray) -> np.ndarray:
         return ((label - self.centre) / self.spread).astype(np.float32)
+
+    def classes_of(self, train_label: np.ndarray) -> np.ndarray:
+        return np.zeros(len(train_label), np.int64)
+
+    def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
+        return np.zeros(1)
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         from torch.nn import functional

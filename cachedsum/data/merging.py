@@ -15,7 +15,7 @@ from cachedsum.data.meds import Dataset
 from cachedsum.data.scaling import ValueCounts
 from cachedsum.data.splits import UNLISTED, UNUSED, Splits
 
-_ROW_ARRAYS = ("row", "split", "length", "first", "end", "content_hash", "text_hash")
+_ROW_ARRAYS = ("row", "split", "length", "refresh_length", "first", "end", "content_hash", "text_hash")
 _CODE_ARRAYS = ("split_counts", "train_subjects", "most_values")
 _WITHOUT_EVENTS = UNLISTED + 1
 _VALUE_ARRAYS = ("value_keys", "value_counts", "last_value_keys", "last_value_counts")
@@ -57,6 +57,8 @@ class Merged:
     """Per code, the train subjects that have a value."""
     split: np.ndarray
     length: np.ndarray
+    refresh_length: np.ndarray
+    shard: np.ndarray
     first: np.ndarray
     end: np.ndarray
 
@@ -122,17 +124,16 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
         mean_spread=mean_spread[by_name],
         is_dominated=is_dominated[by_name],
         value_subjects=last_values.totals(len(codes))[by_name],
-        **{name: joined(name)[order] for name in ("split", "length", "first", "end")},
+        **{name: joined(name)[order] for name in ("split", "length", "refresh_length", "shard", "first", "end")},
     )
 
 
 def _read_excerpts(files: list[Location]) -> tuple[list[dict], dict[str, int], ValueCounts, ValueCounts]:
-    """Their arrays, with codes and events numbered across shards; the codes' numbers; all values; the last values."""
+    """Their arrays, with codes numbered across shards; the codes' numbers; all values; the last values."""
     parts = []
     code_numbers: dict[str, int] = {}
     value_counts: dict[str, list[ValueCounts]] = {"value": [], "last_value": []}
-    events_before = 0
-    for file in files:
+    for shard, file in enumerate(files):
         part = file.read_arrays("subjects", "codes", "patterns_found", *_ROW_ARRAYS, *_CODE_ARRAYS, *_VALUE_ARRAYS)
         numbers = [code_numbers.setdefault(code, len(code_numbers)) for code in unpack_texts(part["codes"])]
         part["codes"] = np.array(numbers, np.int64)
@@ -140,9 +141,7 @@ def _read_excerpts(files: list[Location]) -> tuple[list[dict], dict[str, int], V
             so_far.append(ValueCounts(part.pop(f"{name}_keys"), part.pop(f"{name}_counts")).renumbered(part["codes"]))
             if sum(len(counts.key) for counts in so_far[1:]) > _UNMERGED_VALUE_COUNTS:
                 so_far[:] = [ValueCounts.merge(so_far)]
-        part["first"] += events_before
-        part["end"] += events_before
-        events_before = int(part["end"].max(initial=events_before))
+        part["shard"] = np.full(len(part["row"]), shard, np.int32)
         parts.append(part)
     return parts, code_numbers, ValueCounts.merge(value_counts["value"]), ValueCounts.merge(value_counts["last_value"])
 

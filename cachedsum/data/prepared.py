@@ -12,12 +12,12 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.base.storage import Location
 from cachedsum.data.code_rules import CodeRules
-from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
+from cachedsum.data.cohort import Cohort
 from cachedsum.data.excerpt import cut_excerpt, unpack_texts
+from cachedsum.data.histories import Histories, excerpt_file
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Dataset, read_timeline
 from cachedsum.data.merging import Merged, merge_excerpts
-from cachedsum.data.scaling import scale_values
 from cachedsum.data.splits import SPLITS, TRAIN, Splits
 from cachedsum.data.windows import Depth
 
@@ -35,16 +35,17 @@ class PreparedTask:
     rules: CodeRules = field(default_factory=CodeRules)
     with_text: bool = False
     min_subjects: int = 1
+    refresh_periods: tuple[int, ...] = ()
 
     @cached_property
     def folder(self) -> Location:
         rows = self.labels.subject_id, self.labels.prediction_time, self.labels.time_zone
-        settings = self.splits.key, self.depth, astuple(self.rules), self.with_text
+        settings = self.splits.key, self.depth, astuple(self.rules), self.with_text, self.refresh_periods
         key = digest(METHOD_VERSION, self.dataset.stamps, *rows, *settings)
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
 
     def excerpt_file(self, shard: int) -> Location:
-        return self.folder / f"{shard}.npz"
+        return excerpt_file(self.folder, shard)
 
     def missing_shards(self) -> set[int]:
         present = self.folder.files(".npz")
@@ -85,34 +86,14 @@ class PreparedTask:
             delays=self.rules.delays_in_effect(merged.patterns_found),
             source_ids=self.dataset.subject_map().source_ids(self.labels.subject_id),
             is_utc=self.labels.time_zone is not None,
+            shard=merged.shard,
+            refresh_periods=self.refresh_periods,
+            refresh_length=merged.refresh_length,
+            refresh_end=merged.first[:, None] + merged.refresh_length,
         )
 
-    def load_data(self, cohort: Cohort, descriptions: list[str], raw: bool = False) -> TaskData:
-        total = int(cohort.end.max())
-        events = Events(np.empty(total, np.int32), np.empty(total, np.float32), np.empty(total, np.float32))
-        time, value = np.empty(total if raw else 0, np.int64), np.empty(total if raw else 0, np.float32)
-        text = np.empty(total if raw and self.with_text else 0, np.int32)
-        names = ["codes", "code", "gap", "value"]
-        if raw:
-            names += ["time", "texts", "text"] if self.with_text else ["time"]
-        code_numbers = {code: number for number, code in enumerate(cohort.codes)}
-        text_numbers: dict[str, int] = {}
-        place = slice(0, 0)
-        for shard in range(len(self.dataset.shards)):
-            part = self.excerpt_file(shard).read_arrays(*names)
-            code = np.array([code_numbers[code] for code in unpack_texts(part["codes"])], np.int32)[part["code"]]
-            place = slice(place.stop, place.stop + len(code))
-            events.code[place], events.gap[place] = code, part["gap"]
-            events.value[place] = scale_values(part["value"], cohort.centre[code], cohort.spread[code])
-            if raw:
-                time[place], value[place] = part["time"], part["value"]
-            if "text" in part:
-                numbers = [text_numbers.setdefault(words, len(text_numbers)) for words in unpack_texts(part["texts"])]
-                text[place] = np.array([*numbers, -1])[part["text"]]
-        texts = sorted(text_numbers)  # so that their numbers do not depend on the sharding
-        sorted_number = np.argsort([text_numbers[words] for words in texts])
-        text = np.append(sorted_number, -1).astype(np.int32)[text]
-        return TaskData(cohort, events, descriptions, RawEvents(time, value, text, texts) if raw else None)
+    def histories(self, cohort: Cohort, descriptions: list[str]) -> Histories:
+        return Histories(self.folder, cohort, descriptions, self.with_text)
 
     def _merged(self) -> Merged:
         file = self.folder / "cohort.npz"
@@ -154,5 +135,5 @@ def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
     for task in tasks:
         if not task.excerpt_file(shard_number).is_file():
             timeline_of_task = task.rules.apply(timeline if task.with_text else replace(timeline, text=None))
-            excerpt = cut_excerpt(shard, timeline_of_task, task.labels, task.splits, task.depth)
+            excerpt = cut_excerpt(shard, timeline_of_task, task.labels, task.splits, task.depth, task.refresh_periods)
             task.excerpt_file(shard_number).write_arrays(excerpt | {"patterns_found": task.rules.found_in(timeline)})

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cachedsum.base.choices import ALL, Source
+from cachedsum.base.durations import DAY
 
 ENDLESS = 2**48
 """More events than any history has."""
@@ -19,6 +20,7 @@ class Depth(NamedTuple):
 
 USUAL_DEPTH = Depth(first=512, last=768)
 """Excerpts are at least as deep as the paper's grid needs, so that most sweeps on a task share them."""
+WHOLE = Depth(0, ENDLESS)
 
 
 class Window(NamedTuple):
@@ -78,3 +80,32 @@ def covered(start: np.ndarray, stop: np.ndarray, total: int) -> np.ndarray:
     start = np.maximum(start[order], np.append(0, stop[:-1]))
     edges = np.concatenate([[0], np.column_stack([start, stop]).ravel(), [total]])
     return np.repeat(np.arange(len(edges) - 1) % 2 == 1, np.diff(edges))
+
+
+def last_refresh(time: np.ndarray, period: int) -> np.ndarray:
+    """Refreshes fall on multiples of the period since midnight; those of over a day, since that of 1970-01-01."""
+    return time - (time % DAY if period < DAY else time) % period
+
+
+def next_refresh(time: np.ndarray, period: int) -> np.ndarray:
+    after_a_period = last_refresh(time, period) + period
+    return np.minimum(after_a_period, last_refresh(time, DAY) + DAY) if period < DAY else after_a_period
+
+
+def find_repeats(subject_starts: np.ndarray, time: np.ndarray, code: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Per event, whether its subject has an earlier one with the same time, code and value."""
+    begins_tie = np.ones(len(time) + 1, bool)
+    begins_tie[1:-1] = time[1:] != time[:-1]
+    begins_tie[subject_starts] = True
+    tied = np.flatnonzero(~(begins_tie[:-1] & begins_tie[1:]))
+    key = np.cumsum(begins_tie[tied]) << 32 | code[tied]
+    order = np.argsort(key, kind="stable")
+    equals_next = np.diff(key[order]) == 0
+    # Few share their time and code, so only those are sorted by value too.
+    alike = order[np.append(equals_next, False) | np.append(False, equals_next)] if len(order) else order
+    numbers = value[tied[alike]]
+    bits = np.where(np.isfinite(numbers), numbers + np.float32(0), np.float32(np.inf)).view(np.int32)
+    by_value = np.lexsort((bits, key[alike]))
+    is_repeat = np.zeros(len(time), bool)
+    is_repeat[tied[alike[by_value[1:]]]] = (np.diff(key[alike][by_value]) == 0) & (np.diff(bits[by_value]) == 0)
+    return is_repeat

@@ -14,6 +14,7 @@ from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.store import SummaryStore
+from cachedsum.summaries.stored_table import StoredTable
 
 WORST_SCORE = -1e30
 
@@ -27,6 +28,7 @@ class Shared:
 
     data: dict[str, "ray.ObjectRef[TaskData]"]
     stores: dict[str, "ray.ObjectRef[SummaryStore]"]
+    history_tables: dict[str, StoredTable]
     folder: RunFolder
     device: str
     resources: Resources
@@ -89,6 +91,7 @@ def _train(trial: Trial, shared: Shared, reports: _Reports) -> Outcome:
     listener = Listener(reports.on_epoch, reports.on_step)
     cuda_graphs = shared.resources.cuda_graphs and shared.device == "cuda"
     try:
-        return TrialRun(trial, data, store, shared.folder, shared.device, listener, cuda_graphs, shared.call_id).run()
+        inputs = trial, data, store, shared.history_tables[trial.task]
+        return TrialRun(*inputs, shared.folder, shared.device, listener, cuda_graphs, shared.call_id).run()
     finally:
         torch.cuda.empty_cache()

@@ -35,9 +35,9 @@ class TrialRunner:
         self.hardware, self.reporter, self.record, self.plan = workers.hardware, workers.reporter, record, record.plan
         shared_data = {task: ray.put(data.pop(task)) for task in list(data)}
         shared_stores = {name: ray.put(store) for name, store in stores.items()}
-        self.shared = Shared(
-            shared_data, shared_stores, record.folder, self.hardware.device, self.hardware.wanted, uuid.uuid4().hex
-        )
+        tables = {task: self.plan.history_table(task) for task in shared_data}
+        device, resources = self.hardware.device, self.hardware.wanted
+        self.shared = Shared(shared_data, shared_stores, tables, record.folder, device, resources, uuid.uuid4().hex)
 
     def gpu_share(self, trial: Trial) -> float:
         return costs.gpu_share(trial, self.plan.cohorts[trial.task], self.shared.resources)

@@ -1,11 +1,6 @@
 """Converting the PhysioNet/Computing in Cardiology Challenge 2012 records to MEDS."""
 
-import io
-import re
-import tarfile
 import urllib.request
-import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.client import HTTPException
 
@@ -16,6 +11,7 @@ from cachedsum.base.durations import HOUR, MINUTE
 from cachedsum.base.errors import CachedsumError, InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import tables, writer
+from cachedsum.importers import record_files
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0"
 TASK = "in_hospital_mortality"
@@ -26,8 +22,6 @@ _ABOUT = {
     "description_uri": "https://physionet.org/content/challenge-2012/1.0.0/",
 }
 _SETS = "abc"
-_ARCHIVES = (".tar.gz", ".tgz", ".zip")
-_RECORD_NAME = re.compile(r"(?:.*/)?\d+\.txt")
 # The records have no dates, so every stay begins at this made-up time.
 _ADMISSION = int(np.datetime64("2000-01-01", "us").astype(np.int64))
 _PREDICTION_TIME = _ADMISSION + 48 * HOUR
@@ -103,7 +97,9 @@ class Stays:
 
 def download_missing(folder: Location, url: str) -> None:
     for name in _SETS:
-        wanted = [f"Outcomes-{name}.txt"] + ([] if _find_set(folder, name) else [f"set-{name}.tar.gz"])
+        wanted = [f"Outcomes-{name}.txt"] + (
+            [] if record_files.find_set(folder, f"set-{name}") else [f"set-{name}.tar.gz"]
+        )
         for file in (folder / file_name for file_name in wanted):
             if file.is_file():
                 continue
@@ -118,20 +114,15 @@ def download_missing(folder: Location, url: str) -> None:
 
 
 def find_sets(source: Location) -> dict[str, Location]:
-    sets = {name: found for name in _SETS if (found := _find_set(source, name))}
+    sets = {name: found for name in _SETS if (found := record_files.find_set(source, f"set-{name}"))}
     if not sets:
         raise InputError(f"{source} holds none of set-a, set-b and set-c, as archives or folders. Add --download.")
     return sets
 
 
 def check_destination(root: Location, sets: dict[str, Location]) -> None:
-    """It may hold an earlier import, if this one replaces every file of it."""
-    replaced = {f"data/set-{name}.parquet" for name in sets}
-    replaced |= {f"labels/{TASK}/0.parquet", "metadata/codes.parquet", "metadata/dataset.json"}
-    present = {root.name} if root.is_file() else {file.relative_to(root) for file in root.files()}
-    is_earlier_import = writer.written_metadata(root).get("dataset_name") == _ABOUT["dataset_name"]
-    if present and not (present <= replaced and is_earlier_import):
-        raise InputError(f"{root} holds other files. Choose a new or empty folder.")
+    written = {f"labels/{TASK}/0.parquet", *(f"data/set-{name}.parquet" for name in sets)}
+    record_files.check_destination(root, _ABOUT["dataset_name"], written)
 
 
 def read_stays(source: Location, sets: dict[str, Location]) -> Stays:
@@ -139,7 +130,7 @@ def read_stays(source: Location, sets: dict[str, Location]) -> Stays:
     for name, location in sets.items():
         outcomes_file = source / f"Outcomes-{name}.txt"
         outcomes, events_by_stay = _read_outcomes(outcomes_file), {}
-        for number, content in enumerate(_records(location), 1):
+        for number, (_, content) in enumerate(record_files.read_set(location, r"\d+\.txt"), 1):
             # A record's file name is its subject id, so messages count files instead.
             place = f"{location}, record file {number:,}"
             record_id, events = _parse_record(content, place, stays)
@@ -163,30 +154,6 @@ def write_meds(root: Location, stays: Stays) -> None:
     labels = np.array([stays.died[subject] for subject in subjects.tolist()])
     writer.write_labels(root, TASK, subjects, np.full(len(subjects), _PREDICTION_TIME), labels)
     writer.write_metadata(root, _DESCRIPTIONS, _ABOUT)
-
-
-def _find_set(folder: Location, name: str) -> Location | None:
-    candidates = [folder / f"set-{name}{ending}" for ending in (*_ARCHIVES, "")]
-    return next((candidate for candidate in candidates if candidate.exists()), None)
-
-
-def _records(location: Location) -> Iterator[bytes]:
-    if not location.is_file():
-        yield from (file.read_bytes() for file in location.files(".txt") if _RECORD_NAME.fullmatch(file.name))
-        return
-    try:
-        with location.open() as file:
-            content = io.BytesIO(file.read())
-        if location.name.endswith(".zip"):
-            with zipfile.ZipFile(content) as zipped:
-                yield from (zipped.read(name) for name in zipped.namelist() if _RECORD_NAME.fullmatch(name))
-            return
-        with tarfile.open(fileobj=content) as tar:
-            for member in tar:
-                if member.isfile() and _RECORD_NAME.fullmatch(member.name) and (record := tar.extractfile(member)):
-                    yield record.read()
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError) as error:
-        raise InputError(f"{location} is not a whole archive ({error}). Download it again.") from None
 
 
 def _read_outcomes(file: Location) -> dict[int, bool]:

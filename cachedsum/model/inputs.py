@@ -25,6 +25,8 @@ class Summaries:
     present: np.ndarray
     mean: np.ndarray
     spread: np.ndarray
+    has_age: bool = False
+    """Whether the last dimension is a scheduled summary's age."""
 
     @classmethod
     def standardised(cls, vectors: np.ndarray, present: np.ndarray, split: np.ndarray) -> "Summaries":
@@ -78,6 +80,7 @@ class Inputs:
         self.summary_width = summaries.vectors.shape[1] if summaries else 0
         self._tokens, self._features, self._lengths = tensor(tokens), tensor(features), tensor(self.lengths)
         self._labels = tensor(data.cohort.kind.targets(data.cohort.label))
+        self.sampling_offset = tensor(data.cohort.sampling_offset.astype(np.float32))
         self._summaries = (tensor(summaries.vectors), tensor(summaries.present)) if summaries else ()
 
     def batch(self, index: Tensor, lengths: np.ndarray) -> tuple[Batch, Tensor]:

@@ -79,6 +79,7 @@ class Network(nn.Module):
         integration: IntegrationName | None = None,
         summary_width: int = 0,
         outputs: int = 1,
+        has_age: bool = False,
     ) -> None:
         super().__init__()
         width, self.integration = settings.width, integration_named(integration)
@@ -90,6 +91,8 @@ class Network(nn.Module):
         self.head = nn.Linear(width, outputs)
         # Made last, so that for one seed every arm draws the same initial values for the weights above.
         self.integration.add_weights(self, width, summary_width)
+        # So that attention can weigh the tail by how much of it a scheduled summary lacks.
+        self.age_embedding = nn.Parameter(torch.randn(width)) if has_age else None
 
     def forward(self, batch: Batch) -> Tensor:
         """[B], or [B, classes] for a multiclass label."""
@@ -110,7 +113,10 @@ class Network(nn.Module):
         codes = self.integration.change_codes(self, self.code_embedding(batch.tokens), batch)
         events = self.integration.change_events(self, codes + self.feature_embedding(batch.features), batch)
         events = events + _positions(events.shape[1], events.shape[2], events.device)
-        return torch.cat([self.class_token.expand(len(events), 1, -1), events], dim=1)
+        class_token = self.class_token.expand(len(events), 1, -1)
+        if self.age_embedding is not None and batch.summary is not None:
+            class_token = class_token + batch.summary[:, -1, None, None] * self.age_embedding
+        return torch.cat([class_token, events], dim=1)
 
 
 def _positions(events: int, width: int, device: torch.device) -> Tensor:

@@ -58,13 +58,22 @@ def optimiser_for(network: Network, learning_rate: float, capturable: bool = Fal
     return torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True, capturable=capturable)
 
 
-def train_step(network: Network, optimiser: torch.optim.Optimizer, pieces: Pieces, kind: LabelKind) -> Tensor:
-    """One update. Returns the batch's summed loss."""
+def train_step(
+    network: Network,
+    optimiser: torch.optim.Optimizer,
+    pieces: Pieces,
+    kind: LabelKind,
+    sampling_offset: Tensor | float = 0,
+) -> Tensor:
+    """One update. Returns the batch's summed loss.
+
+    The offset is in the loss alone, so that the network's own outputs suit the cohort and not the sample.
+    """
     rows = sum(len(labels) for _, labels in pieces)
     optimiser.zero_grad()
     losses = []
     for batch, labels in pieces:
-        loss = kind.loss(network(batch), labels)
+        loss = kind.loss(network(batch) + sampling_offset, labels)
         (loss / rows).backward()
         losses.append(loss.detach())
     torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], MAX_GRADIENT_NORM, foreach=True)
@@ -107,15 +116,17 @@ class _Module(LightningModule):
         self._cuda_graphs = cuda_graphs
         self._replayed: ReplayedStep | None = None
 
+    def _step(self, pieces: Pieces) -> Tensor:
+        return train_step(self.network, self._optimiser, pieces, self._kind, self._inputs.sampling_offset)
+
     def _fixed_step(self, rows: Tensor) -> Tensor:
-        return train_step(self.network, self._optimiser, [self._inputs.batch_of_fixed_shape(rows)], self._kind)
+        return self._step([self._inputs.batch_of_fixed_shape(rows)])
 
     def _steps(self, order: np.ndarray) -> Iterator[Tensor]:
         """Each item takes one step, and is its loss."""
         if self._replayed:
             return map(self._replayed, torch.from_numpy(order).to(self.device).split(self._settings.batch_size))
-        batches = training_batches(self._inputs, order, self._settings.batch_size)
-        return (train_step(self.network, self._optimiser, pieces, self._kind) for pieces in batches)
+        return map(self._step, training_batches(self._inputs, order, self._settings.batch_size))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, is_captured = self._settings, self._cuda_graphs and self._inputs.device == "cuda"
@@ -183,8 +194,9 @@ def fit(
     cuda_graphs: bool = False,
 ) -> TrainedNetwork:
     torch.manual_seed(seed)
-    cohort = inputs.cohort
-    network = Network(architecture, cohort.vocabulary_size, integration, inputs.summary_width, cohort.kind.outputs)
+    cohort, has_age = inputs.cohort, bool(inputs.summaries and inputs.summaries.has_age)
+    sizes = inputs.summary_width, cohort.kind.outputs
+    network = Network(architecture, cohort.vocabulary_size, integration, *sizes, has_age)
     torch.manual_seed(seed)  # so that dropout does not depend on how many weights were drawn
     trial = _Module(network, inputs, settings, seed, listener or Listener(), cuda_graphs)
     with _quiet_lightning(), flushed_denormals(), ExitStack() as at_the_end:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from cachedsum.base.choices import ALL, IntegrationName, Source
+from cachedsum.base.durations import HOUR
 from cachedsum.config.sweep import SETTINGS, Architecture, Sweep, Training
 from cachedsum.data.windows import ENDLESS, Window
 from cachedsum.runs import controls
@@ -24,6 +25,8 @@ class Cell:
     summarizer: str | None = None
     integration: IntegrationName | None = None
     source: Source | None = None
+    refresh_hours: float | None = None
+    """0 if each prediction has a new summary."""
     lag: int | None = None
     """How many events before the tail's start a stale summary ends."""
     max_events: int | None = None
@@ -49,13 +52,22 @@ class Cell:
         return self.N if self.variation.reads_tail else 0
 
     @property
+    def refresh(self) -> int:
+        """In microseconds."""
+        return round((self.refresh_hours or 0) * HOUR)
+
+    @property
     def window(self) -> Window | None:
-        return Window(self.N + (self.lag or 0), self.S, self.source) if self.N and self.S and self.source else None
+        """A scheduled summary cannot know what a later tail will hold, so it leaves out nothing."""
+        if not (self.N and self.S and self.source):
+            return None
+        return Window(0 if self.refresh else self.N + (self.lag or 0), self.S, self.source)
 
     def design(self) -> dict[str, str | int]:
         """What applies to this cell, apart from its settings and stage."""
         axes = "arm", "N", "S", "summarizer", "integration", "source", "lag", "max_events"
-        return {axis: getattr(self, axis) for axis in axes if getattr(self, axis) is not None}
+        design = {axis: getattr(self, axis) for axis in axes if getattr(self, axis) is not None}
+        return design | {"refresh": self.refresh} if self.refresh else design
 
     def settings(self) -> dict[str, float]:
         return self.training.model_dump() | self.model.model_dump() if self.has_network else {}
@@ -71,9 +83,19 @@ def baseline_cell(sweep: Sweep, n: int) -> Cell:
     return Cell("baseline", n, training=sweep.training, model=sweep.model)
 
 
-def cached_cell(sweep: Sweep, summarizer: str, n: int, s: int, source: Source, integration: IntegrationName) -> Cell:
+def cached_cell(
+    sweep: Sweep,
+    summarizer: str,
+    n: int,
+    s: int,
+    source: Source,
+    integration: IntegrationName,
+    refresh_hours: float = 0.0,
+) -> Cell:
     source = "recent" if s == ALL else source  # the whole history is one window, from either end
-    return Cell("cached", n, s, summarizer, integration, source, training=sweep.training, model=sweep.model)
+    return Cell(
+        "cached", n, s, summarizer, integration, source, refresh_hours, training=sweep.training, model=sweep.model
+    )
 
 
 def baseline_cells(sweep: Sweep) -> list[Cell]:

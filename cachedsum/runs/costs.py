@@ -1,15 +1,18 @@
-"""How much work a sweep is: how to cut up its encoding, and each trial's time and memory."""
+"""How much work a sweep is: how to cut up its encoding, and each trial's time and memory, and a ward's day."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from cachedsum.base.durations import DAY
 from cachedsum.config.sweep import Resources
 from cachedsum.data.cohort import Cohort
-from cachedsum.data.splits import TRAIN
+from cachedsum.data.splits import HELD_OUT, TRAIN
+from cachedsum.data.windows import run_starts
 from cachedsum.encoder.passages import Passages
 from cachedsum.runs.trials import Trial
+from cachedsum.summaries.store import Need
 
 # A unit of encoding becomes one cache shard, and is what a lost worker costs: about a minute on either device.
 _UNIT_TOKENS = {"cpu": (1_000, 16_000), "cuda": (100_000, 4_000_000)}
@@ -69,3 +72,15 @@ def gpu_share(trial: Trial, cohort: Cohort, resources: Resources) -> float:
     activations = trial.training.batch_size * events * width * 20 * layers
     share = (_GPU_CONTEXT_BYTES + 2 * 4 * (inputs + weights + activations)) / (resources.gpu_memory_gb * 1e9)
     return min(max(2.0 ** math.ceil(math.log2(share)), _SMALLEST_GPU_SHARE), 1.0)
+
+
+def daily_work(cohort: Cohort, need: Need, is_live: bool) -> dict[str, float]:
+    """What keeping these summaries takes, per held-out subject and calendar day on which it has a prediction."""
+    held_out = cohort.take(cohort.rows(HELD_OUT))
+    days = len(np.unique([held_out.subject_id, held_out.prediction_time // DAY], axis=1).T)
+    summarised = held_out.at_refreshes(need.refresh)[0]
+    start, stop = need.window.bounds(summarised.length)
+    events = stop - start
+    if is_live:  # which takes each event in once
+        events = np.maximum.reduceat(events, run_starts(summarised.subject_id))
+    return {"summaries_per_day": len(stop) / days, "summarised_events_per_day": int(events.sum()) / days}

@@ -26,13 +26,13 @@ from cachedsum.summaries.summarizer import State, Summarizer
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
 PLANNED = pa.schema(
     {"trial_id": pa.string()}
     | {axis: pa.string() if axis in TEXT_AXES else pa.int64() for axis in AXES}
     | {name: pa.float64() for name, value in (*Training(), *Architecture()) if isinstance(value, float)}
-    | {"number": pa.int64()}
+    | {"refresh_hours": pa.float64(), "number": pa.int64()}
 )
 
 
@@ -151,7 +151,10 @@ class RunFolder:
         file = self.root / "results.parquet"
         if not file.is_file():
             raise InputError(f"{self.root} is not a run folder: it has no results.parquet. Give the --out of a run.")
-        return pq.ParquetFile(pa.BufferReader(file.read_snapshot())).read(PLANNED.names).to_pylist()
+        rows = pq.ParquetFile(pa.BufferReader(file.read_snapshot())).read(PLANNED.names).to_pylist()
+        return [
+            row | {"refresh_hours": row.get("refresh_hours", row["summarizer"] and 0.0)} for row in rows
+        ]  # format 1
 
     def write_results(self, table: pa.Table) -> None:
         (self.root / "results.parquet").write_table(table)

@@ -1,10 +1,10 @@
 """A sweep whose data, labels and summarizers have been opened and checked. That is quick, and needs no Ray."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from cachedsum.base.choices import ALL
 from cachedsum.base.durations import duration_microseconds
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
@@ -18,9 +18,10 @@ from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.data.splits import Splits, find_splits
-from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
+from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, WHOLE, Depth
 from cachedsum.encoder.language_model import LanguageModel, is_folder, resolve_revision
 from cachedsum.runs.cells import cached_cells, oracle_cells
+from cachedsum.summaries.from_table import FromTable
 from cachedsum.summaries.summarizer import Summarizer, make_summarizer
 
 if TYPE_CHECKING:
@@ -70,26 +71,48 @@ class OpenSweep:
         return [labels for labels in self.labels.values() if isinstance(labels, aces.AcesTask)]
 
     @cached_property
+    def refresh_periods(self) -> tuple[int, ...]:
+        return tuple(sorted({cell.refresh for cell in cached_cells(self.sweep)} - {0}))
+
+    def _ends_read(self, summarizers: Collection[str]) -> Depth:
+        """What the networks and these summarizers read of a history."""
+        sweep = self.sweep
+        lag = max((lag or 0 for _, lag in sweep.controls.variations()), default=0)
+        windows = [cell.window for cell in cached_cells(sweep) if cell.window and cell.summarizer in summarizers]
+        last = [*sweep.tails, *(cell.events_read for cell in oracle_cells(sweep))]
+        last += [window.tail + lag + window.most_events for window in windows if window.source == "recent"]
+        first = max((window.size for window in windows if window.source == "distant"), default=0)
+        return Depth(first, min(max(last), ENDLESS))
+
+    @cached_property
     def reach(self) -> Reach:
         """What any model of the sweep reads of a history."""
-        sweep, summarizers = self.sweep, self.summarizers.values()
+        summarizers, ends = self.summarizers.values(), self._ends_read(self.summarizers)
         dates = any(summarizer.reads_dates for summarizer in summarizers)
-        cached, lag = cached_cells(sweep), max((lag or 0 for _, lag in sweep.controls.variations()), default=0)
-        if sweep.controls.history_models() or any(cell.S == ALL for cell in cached):
+        if self.sweep.controls.history_models() or self.refresh_periods or ends.last == ENDLESS:
             return Reach(ENDLESS, dates=dates)
-        windows = [cell.window for cell in cached if cell.window]
-        last = [*sweep.tails, *(cell.events_read for cell in oracle_cells(sweep))]
-        last += [window.tail + lag + window.size for window in windows if window.source == "recent"]
-        first = max((window.size for window in windows if window.source == "distant"), default=0)
-        return Reach(max(last), first, any(summarizer.reads_background for summarizer in summarizers), dates)
+        return Reach(ends.last, ends.first, any(summarizer.reads_background for summarizer in summarizers), dates)
 
     @property
     def depth(self) -> Depth:
+        """What is prepared."""
         if self.reach.last == ENDLESS:
-            return Depth(0, ENDLESS)
+            return WHOLE
         # One more than the longest tail, from which the audit sees whether a tail is cut inside a tie.
         last = max(USUAL_DEPTH.last, self.reach.last, max(self.sweep.tails) + 1)
         return Depth(max(USUAL_DEPTH.first, self.reach.first), last)
+
+    @property
+    def summarizers_of_events(self) -> dict[str, Summarizer]:
+        """Those that need their windows in memory. The others read a table, which is made shard by shard."""
+        return {name: found for name, found in self.summarizers.items() if not isinstance(found, FromTable)}
+
+    @property
+    def depth_in_memory(self) -> Depth:
+        ends = self._ends_read(self.summarizers_of_events)
+        if any(summarizer.settings.values for summarizer in self.summarizers.values()):  # for their categories
+            return Depth(max(ends.first, USUAL_DEPTH.first), max(ends.last, USUAL_DEPTH.last))
+        return ends
 
     @cached_property
     def tasks(self) -> dict[str, PreparedTask]:
@@ -106,9 +129,8 @@ class OpenSweep:
             )
             billing = billing_delays(delays) if sweep.delay_billing else ()
             rules = CodeRules((*sweep.exclude, *task.exclude), tuple(delays.items()), billing)
-            tasks[name] = PreparedTask(
-                name, self.dataset, labels, self.splits, self.depth, self.cache, rules, with_text, sweep.min_subjects
-            )
+            options = rules, with_text, sweep.min_subjects, self.refresh_periods
+            tasks[name] = PreparedTask(name, self.dataset, labels, self.splits, self.depth, self.cache, *options)
         return tasks
 
 

@@ -31,6 +31,8 @@ class Columns:
     peak_memory_mb: float | None = None
     inference_ms: float | None = None
     inference_kb: float | None = None
+    summaries_per_day: float | None = None
+    summarised_events_per_day: float | None = None
     stopped_on: str | None = None
     device: str | None = None
     error: str | None = None
@@ -53,6 +55,8 @@ class Outcome(Columns):
     reads_summary: bool | None = None
     """False if no train row had a summary, so that no weight which reads one was trained."""
     summarizer_file: str | None = None
+    oldest_summary_hours: float | None = None
+    """Of a scheduled summary: up to which age it can be served."""
     point: Point | None = None
     score: float | None = None
     """Both of a search trial. The score is on `tuning`, and signed so that higher is better."""

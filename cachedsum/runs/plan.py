@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from cachedsum.base.choices import Precision
+from cachedsum.base.choices import ALL, Precision
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
+from cachedsum.data.histories import Histories
+from cachedsum.data.sampling import sample_train
 from cachedsum.data.splits import SPLITS, TRAIN
+from cachedsum.data.windows import Window
 from cachedsum.runs import leakage
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.search import Search, plan_searches
 from cachedsum.runs.trials import Identities, Trial, plan_trials
 from cachedsum.summaries.store import Need, SummaryStore
+from cachedsum.summaries.stored_table import StoredTable
+from cachedsum.tabular.features import WindowFeatures
 
 if TYPE_CHECKING:
     from analysis import manifest
@@ -29,9 +34,27 @@ _UNDESCRIBED_SHOWN = 8
 @dataclass(frozen=True)
 class Plan:
     opened: OpenSweep
-    cohorts: dict[str, Cohort]
+    whole_cohorts: dict[str, Cohort]
     audits: dict[str, dict[str, Any]]
     precision: Precision
+
+    @cached_property
+    def cohorts(self) -> dict[str, Cohort]:
+        """The rows that trials learn from and are scored on."""
+        if not self.opened.sweep.sample_labels:
+            return self.whole_cohorts
+        return {task: sample_train(cohort) for task, cohort in self.whole_cohorts.items()}
+
+    @cached_property
+    def histories(self) -> dict[str, Histories]:
+        tasks = self.opened.tasks
+        return {
+            task: tasks[task].histories(cohort, self.described[task].texts) for task, cohort in self.cohorts.items()
+        }
+
+    def history_table(self, task: str) -> StoredTable:
+        """What the controls without a network read."""
+        return StoredTable.of(task, self.histories[task], WindowFeatures, Window(0, ALL, "recent"))
 
     @cached_property
     def described(self) -> dict[str, Described]:
@@ -69,24 +92,23 @@ class Plan:
 
     def needs(self, summarizer: str, trials: Iterable[Trial]) -> list[Need]:
         store = self.stores[summarizer]
-        needs = (
-            store.need(trial.task, trial.window, trial.seed)
-            for trial in trials
-            if trial.summarizer == summarizer and trial.window
-        )
-        return list(dict.fromkeys(needs))
+        return list(dict.fromkeys(trial.need(store) for trial in trials if trial.summarizer == summarizer))
 
     def count_summaries(self, needs: Iterable[Need]) -> int:
-        return sum(int(self.cohorts[need.task].has_window(need.window).sum()) for need in needs)
+        return sum(
+            int(self.cohorts[need.task].at_refreshes(need.refresh)[0].has_window(need.window).sum()) for need in needs
+        )
 
     @property
     def leakage_objection(self) -> str | None:
-        tasks = {name: (cohort, self.opened.tasks[name].labels) for name, cohort in self.cohorts.items()}
+        tasks = {name: (cohort, self.opened.tasks[name].labels) for name, cohort in self.whole_cohorts.items()}
         return leakage.objection(self.opened.sweep, self.audits, tasks)
 
     def describe(self, task: str) -> "manifest.Task":
         cohort, described = self.cohorts[task], self.described[task]
-        splits = cast("dict[str, manifest.Split]", cohort.statistics())
+        splits = cast("dict[str, manifest.Split]", self.whole_cohorts[task].statistics())
+        if (sampled := len(cohort.rows(TRAIN))) < splits["train"]["labels"]:
+            splits["train"]["sampled_labels"] = sampled
         for name, counts in zip(SPLITS, cohort.split_counts, strict=True):
             splits[name]["described"] = 1 - described.coverage(counts)[UNDESCRIBED]
             splits[name]["known"] = float(counts[cohort.is_known].sum() / max(counts.sum(), 1))

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.histories import Histories
 from cachedsum.data.splits import TRAIN, TUNING
-from cachedsum.data.windows import Window
+from cachedsum.data.windows import WHOLE
 from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel
 from cachedsum.encoder.passages import Passages
@@ -16,6 +16,7 @@ from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.network import Network
 from cachedsum.runs.trials import Trial
+from cachedsum.summaries.store import Need
 from cachedsum.summaries.summarizer import Summarizer
 
 _PROBE_TOKENS = {"cpu": 600, "cuda": 200_000}
@@ -60,10 +61,11 @@ def epoch_seconds(trial: Trial, data: TaskData, device: str) -> float:
     return per_row * (len(rows) + _FORWARD_SHARE * len(data.cohort.rows(TUNING)))
 
 
-def computing_seconds(summarizer: Summarizer, window: Window, data: TaskData, device: str) -> float:
+def computing_seconds(summarizer: Summarizer, need: Need, histories: Histories, device: str) -> float:
     """One window is summarised for a sample of the label rows, and the time scaled to all."""
-    cohort = data.cohort
-    rows = np.sort(np.random.default_rng(0).permutation(len(cohort.label))[:_PROBE_ROWS])
+    labels = len(histories.cohort.label)
+    rows = np.sort(np.random.default_rng(0).permutation(labels)[:_PROBE_ROWS])
+    data = histories.take(rows).load(WHOLE).at_refreshes(need.refresh)
     started = time.perf_counter()
-    summarizer.fit(replace(data, cohort=cohort.take(rows)), window, 0)
-    return (time.perf_counter() - started) * len(cohort.label) / len(rows)
+    summarizer.fit(data, need.window, 0)
+    return (time.perf_counter() - started) * labels / len(rows)

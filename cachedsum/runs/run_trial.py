@@ -1,6 +1,7 @@
 """Running one trial on a worker, from shared arrays to the files in the run folder."""
 
 import json
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -8,16 +9,18 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from cachedsum.data.cohort import TaskData
+from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.predictions import predictions_table
-from cachedsum.data.splits import HELD_OUT, TUNING
+from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
 from cachedsum.model import measuring, training
 from cachedsum.model.inputs import Inputs, Summaries
 from cachedsum.runs import controls
+from cachedsum.runs.costs import daily_work
 from cachedsum.runs.folder import FORMAT_VERSION, RunFolder
 from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.store import SummaryStore
+from cachedsum.summaries.stored_table import StoredTable
 from cachedsum.summaries.summarizer import State
 
 # Trials that differ only in integration or settings often follow each other, so a worker keeps its last summaries.
@@ -29,6 +32,7 @@ class TrialRun:
     trial: Trial
     data: TaskData
     store: SummaryStore | None
+    history_table: StoredTable
     folder: RunFolder
     device: str
     listener: training.Listener
@@ -42,7 +46,9 @@ class TrialRun:
         if not trial.has_network:
             return self._run_history_model()
         state, summaries = self._summaries()
-        inputs = Inputs(self.data, trial.events_read, summaries, self.device)
+        is_live = bool(self.store and self.store.summarizer.is_live)
+        data = self.data.without_repeats() if is_live and not trial.refresh else self.data
+        inputs = Inputs(data, trial.events_read, summaries, self.device)
         trained = training.fit(
             inputs, trial.model, trial.training, trial.integration, trial.seed, self.listener, self.cuda_graphs
         )
@@ -65,6 +71,11 @@ class TrialRun:
         milliseconds, kilobytes = measuring.inference_cost(*network, cohort.kind.outputs, inputs.width)
         outcome = replace(outcome, peak_memory_mb=memory, inference_ms=milliseconds, inference_kb=kilobytes)
 
+        if self.store:
+            outcome = outcome.with_scores(daily_work(cohort, trial.need(self.store), is_live))
+        if trial.refresh:
+            outcome = replace(outcome, oldest_summary_hours=_oldest_summary_hours(trial, cohort))
+
         weights = {name: weight.cpu() for name, weight in trained.network.state_dict().items()}
         if summaries:
             weights |= {"summary_mean": torch.tensor(summaries.mean), "summary_spread": torch.tensor(summaries.spread)}
@@ -79,20 +90,26 @@ class TrialRun:
 
     def _summaries(self) -> tuple[State, Summaries | None]:
         trial, cohort = self.trial, self.data.cohort
-        if self.store is None or trial.window is None:
+        if self.store is None:
             return {}, None
-        need = self.store.need(trial.task, trial.window, trial.seed)
+        need = trial.need(self.store)
         key = self.call_id, trial.summarizer, need
         if key not in _last_summaries:
             _last_summaries.clear()
             state, vectors = self.store.read(need, self.data)
-            _last_summaries[key] = state, Summaries.standardised(vectors, cohort.has_window(trial.window), cohort.split)
+            summarised, summary_of_row = cohort.at_refreshes(need.refresh)
+            present = summarised.has_window(need.window)[summary_of_row]
+            if need.refresh:
+                vectors = np.column_stack([vectors[summary_of_row], cohort.summary_age(need.refresh)])
+            summaries = Summaries.standardised(vectors, present, cohort.split)
+            _last_summaries[key] = state, replace(summaries, has_age=bool(need.refresh))
         state, summaries = _last_summaries[key]
         return state, trial.variation.change_summaries(summaries, cohort, trial.seed)
 
     def _run_history_model(self) -> Outcome:
         started, cohort = time.perf_counter(), self.data.cohort
-        prediction = controls.history_model(self.trial.arm).predict(self.data, self.trial.seed, self.listener.on_step)
+        table = self.history_table.open(cohort)
+        prediction = controls.history_model(self.trial.arm).predict(table, self.trial.seed, self.listener.on_step)
         tuning, held_out = prediction[cohort.rows(TUNING)], prediction[cohort.rows(HELD_OUT)]
         seconds = time.perf_counter() - started
         outcome = replace(self._scored_on_tuning(tuning), train_seconds=seconds, device="cpu", history=[])
@@ -113,3 +130,9 @@ class TrialRun:
             file.write_table(predictions_table(cohort, cohort.rows(split), prediction))
         self.folder.record(trial_id, replace(outcome, threads=torch.get_num_threads()))
         return outcome
+
+
+def _oldest_summary_hours(trial: Trial, cohort: Cohort) -> float:
+    """Twice the oldest in `train`, as labels on the hour never see a period's end. Labels at refreshes give 0."""
+    oldest = cohort.summary_age(trial.refresh)[cohort.rows(TRAIN)].max()
+    return min(math.ceil(2 * oldest), trial.refresh_hours or 0)

@@ -32,10 +32,9 @@ class Search:
         space: dict[str, Any] = {"N": sorted(self.sweep.tails)}
         if self.arm == "cached":
             space["summarizer"] = sorted(self.sweep.summarizers)
-            for axis in ("S", "source", "integration"):
-                space[axis] = sorted(
-                    {value for name in space["summarizer"] for value in self.sweep.design_axes(name)[axis]}
-                )
+            designs = list(map(self.sweep.design_axes, space["summarizer"]))
+            for axis in dict.fromkeys(axis for axes in designs for axis in axes):
+                space[axis] = sorted({value for axes in designs for value in axes.get(axis, [0.0])})
         varied = self.sweep.setting_axes()
         return space | {
             name: values if isinstance(values, Range) else sorted(values) for name, values in varied.items()

@@ -9,6 +9,7 @@ from cachedsum.base.choices import ALL
 from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.config.sweep import SETTINGS, Sweep
 from cachedsum.runs.cells import Cell, planned_cells
+from cachedsum.summaries.store import Need, SummaryStore
 
 _FIRST_DEFAULTS = {"max_epochs": 10, "patience": 3, "learning_rate": 1e-3, "batch_size": 64}
 _FIRST_DEFAULTS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
@@ -16,7 +17,7 @@ _FIRST_DEFAULTS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
 _LATER_SETTINGS: dict[str, float] = {}
 """Each setting that was added since, with the value that does what was done before. With that value it is in no id."""
 
-DESIGN = ("task", "arm", "summarizer", "N", "S", "integration", "source", "seed", "lag", "stage")
+DESIGN = ("task", "arm", "summarizer", "N", "S", "integration", "source", "refresh_hours", "seed", "lag", "stage")
 AXES = (*DESIGN, *SETTINGS)
 
 Row = dict[str, Any]
@@ -41,12 +42,19 @@ class Trial(Cell):
         design = {name: getattr(self, name) for name in ("trial_id", *DESIGN)}
         return design | dict.fromkeys(SETTINGS) | self.settings() | {"max_events": self.max_events}
 
+    def need(self, store: SummaryStore) -> Need:
+        """The summaries that it reads. A live one takes in the tail too, unless a control makes it stale."""
+        assert self.window
+        window = self.window._replace(tail=0) if store.summarizer.is_live and not self.lag else self.window
+        return store.need(self.task, window, self.seed, self.refresh)
+
     @property
     def name(self) -> str:
         """Readable, and safe as a folder's name."""
         sizes = self.N and f"N{self.N}", self.S and f"S{'all' if self.S == ALL else self.S}"
         parts = [self.task, self.stage != "grid" and self.stage, self.arm, self.lag, self.summarizer, *sizes]
-        parts += [self.integration, self.source, self.stage != "search" and f"seed{self.seed}"]
+        parts += [self.integration, self.source, self.refresh and f"every{self.refresh_hours:g}h"]
+        parts += [self.stage != "search" and f"seed{self.seed}"]
         return "_".join(safe_name(str(part))[:40] for part in parts if part)
 
 

@@ -10,9 +10,12 @@ from cachedsum.base.errors import DamagedFileError, unseen
 from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.histories import Histories
 from cachedsum.data.windows import Window
 from cachedsum.encoder.passages import Passages
 from cachedsum.summaries.cache import CacheIndex, TextCache
+from cachedsum.summaries.from_table import FromTable
+from cachedsum.summaries.stored_table import StoredTable
 from cachedsum.summaries.summarizer import State, Summarizer
 
 FORMAT_VERSION = 1
@@ -24,6 +27,8 @@ class Need(NamedTuple):
     task: str
     window: Window
     seed: int
+    refresh: int = 0
+    """The period, in microseconds."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +47,29 @@ class SummaryStore:
     def folder(self) -> Location:
         return self.cache / f"vectors-v{FORMAT_VERSION}" / self.summarizer.key
 
-    def need(self, task: str, window: Window, seed: int) -> Need:
-        return Need(task, window, seed if self.summarizer.uses_labels else 0)
+    def need(self, task: str, window: Window, seed: int, refresh: int = 0) -> Need:
+        return Need(task, window, seed if self.summarizer.uses_labels else 0, refresh)
 
     def passages(self, data: Mapping[str, TaskData], needs: Iterable[Need]) -> list[Passages]:
-        """Per task."""
-        windows: dict[str, dict[Window, None]] = {}
+        """Per task and refresh period."""
+        windows: dict[tuple[str, int], dict[Window, None]] = {}
         for need in needs:
-            windows.setdefault(need.task, {})[need.window] = None
-        return [self.summarizer.passages(data[task], list(windows[task])) for task in windows]
+            windows.setdefault((need.task, need.refresh), {})[need.window] = None
+        return [
+            self.summarizer.passages(data[task].at_refreshes(refresh), list(wanted))
+            for (task, refresh), wanted in windows.items()
+        ]
+
+    def table(self, histories: Mapping[str, Histories], need: Need) -> StoredTable | None:
+        """The statistics that these summaries are made from, if they are."""
+        if not isinstance(self.summarizer, FromTable):
+            return None
+        return StoredTable.of(need.task, histories[need.task], self.summarizer.features, need.window, need.refresh)
 
     def file(self, data: TaskData, need: Need) -> Location:
         hashes = self.summarizer.data_hashes(data.cohort, data.descriptions)
-        return self.folder / f"{digest(self.summarizer.key, hashes, need.window, need.seed)}.npz"
+        schedule = [need.refresh] if need.refresh else []  # stored names have none
+        return self.folder / f"{digest(self.summarizer.key, hashes, need.window, need.seed, *schedule)}.npz"
 
     def files(self, data: Mapping[str, TaskData], needs: Iterable[Need]) -> dict[Location, Need]:
         """Tasks that have the same histories can share a file."""
@@ -72,17 +87,23 @@ class SummaryStore:
         if not ((self.texts or self).folder / "about.json").is_file():
             raise unseen(self.cache)
 
-    def compute(self, need: Need, data: Mapping[str, TaskData]) -> None:
+    def compute(self, need: Need, table: StoredTable | None, data: Mapping[str, TaskData]) -> None:
         self.check_visible()
-        state, vectors = self.summarizer.fit(data[need.task], need.window, need.seed, self.encoded)
+        if table and isinstance(self.summarizer, FromTable):
+            state, vectors = self.summarizer.fit_table(table.open(data[need.task].cohort), need.seed)
+        else:
+            state, vectors = self._fit(need, data[need.task])
         self.file(data[need.task], need).write_arrays(state | {"vectors": vectors.astype(np.float32)})
 
     def read(self, need: Need, data: TaskData) -> tuple[State, np.ndarray]:
-        """What the summarizer fitted, and every label row's summary."""
+        """What the summarizer fitted, and the summaries, as `Cohort.at_refreshes` numbers them."""
         if not self.summarizer.is_stored:
-            return self.summarizer.fit(data, need.window, need.seed, self.encoded)
+            return self._fit(need, data)
         state = self.file(data, need).read_arrays()
         return state, state.pop("vectors")
+
+    def _fit(self, need: Need, data: TaskData) -> tuple[State, np.ndarray]:
+        return self.summarizer.fit(data.at_refreshes(need.refresh), need.window, need.seed, self.encoded)
 
 
 def is_sound(file: Location) -> bool:

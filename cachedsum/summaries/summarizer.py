@@ -42,6 +42,8 @@ class Summarizer(ABC):
     """If so, it is fitted anew for each seed."""
     is_stored: ClassVar[bool] = True
     """Whether its summaries go into the cache. If not, each trial makes them anew."""
+    is_live: ClassVar[bool] = False
+    """If so, its window does not stop at the tail, and an event that repeats another counts once."""
     reads_background: ClassVar[bool] = False
     reads_dates: ClassVar[bool] = False
     """For the audit: whether it reads static facts and the birth outside its window, and whether the calendar."""

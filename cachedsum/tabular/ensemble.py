@@ -18,10 +18,13 @@ from cachedsum.data.excerpt import pack_texts, unpack_texts
 from cachedsum.data.label_kinds import LabelKind
 from cachedsum.data.splits import TRAIN
 from cachedsum.tabular import linear
+from cachedsum.tabular.table import Features, State, Table
 
 FOLDS = 5
 _MOST_ROUNDS, _PATIENCE = 3_000, 60
-_LIMIT = 5.0
+LIMIT = 5.0
+"""Of a linear model's standardised inputs."""
+_ROWS_AT_ONCE = 1_024
 # On macOS, LightGBM and PyTorch each bring an OpenMP, and threads of both in one process can crash it.
 _THREADS: dict[str, Any] = {"num_threads": 1} if sys.platform == "darwin" else {}
 _TREES = _THREADS | {
@@ -32,13 +35,12 @@ _TREES = _THREADS | {
     "bagging_freq": 1,
     "lambda_l2": 10.0,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 10_000,  # it takes 12 bytes for each of these rows' values
     "feature_pre_filter": False,
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
 }
-
-State = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -75,36 +77,56 @@ class CrossFitted:
     """[train rows, outputs]"""
     loss: float
 
-    def outputs(self, table: np.ndarray, problem: Problem) -> np.ndarray:
-        """[rows, outputs]"""
-        outputs = np.empty((len(table), problem.kind.outputs))
-        others = np.setdiff1d(np.arange(len(table)), problem.rows)
-        outputs[problem.rows], outputs[others] = self.out_of_fold, apply(self.state, table[others])
-        return outputs
+
+Members = dict[str, CrossFitted]
 
 
-def apply(state: State, table: np.ndarray) -> np.ndarray:
+def scores_for_table(members: Sequence[CrossFitted], table: Table, problem: Problem) -> np.ndarray:
+    """[rows of the table, members * outputs]"""
+    scores = np.empty((len(table), len(members) * problem.kind.outputs))
+    learned_from = table.row_of_label[problem.rows]
+    is_new = np.ones(len(table), bool)
+    is_new[learned_from] = False
+    for rows, statistics in table.parts():
+        for new in _pieces(np.flatnonzero(is_new[rows])):
+            scores[rows[new]] = np.hstack([apply(member.state, statistics[new], table.features) for member in members])
+    scores[learned_from] = np.hstack([member.out_of_fold for member in members])
+    return scores
+
+
+def _pieces(rows: np.ndarray) -> list[np.ndarray]:
+    """So that a step's temporary arrays stay small beside the table."""
+    return [rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE)]
+
+
+def apply(state: State, table: np.ndarray, features: Features) -> np.ndarray:
     """[rows, outputs] for rows that the model was not fitted on."""
+    table = table.astype(np.float32, copy=False)
     if "weights" in state:
-        return linear.outputs_of(state["weights"], _standardised(table, state))
-    boosters = list(map(_booster, unpack_texts(state["trees"])))
+        return linear.outputs_of(state["weights"], _standardised(features.filled(table), state))
+    boosters = boosters_of(state)
     outputs = np.mean([booster.predict(table, raw_score=True, **_THREADS) for booster in boosters], axis=0)
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
 
 
-@lru_cache(2 * FOLDS)
-def _booster(text: str) -> Any:
+def boosters_of(state: State) -> tuple[Any, ...]:
+    """One per fold."""
+    return _boosters(state["trees"].tobytes())
+
+
+@lru_cache(2)
+def _boosters(packed: bytes) -> tuple[Any, ...]:
     """Remembered, since a bundle is applied to one shard after another."""
     import lightgbm
 
-    return lightgbm.Booster(model_str=text)
+    return tuple(lightgbm.Booster(model_str=text) for text in unpack_texts(np.frombuffer(packed, np.uint8)))
 
 
-def fit_trees(table: np.ndarray, problem: Problem, candidates: Sequence[dict[str, Any]]) -> CrossFitted:
-    """With the best of these settings. `table` may hold NaN."""
+def fit_trees(train: np.ndarray, problem: Problem, candidates: Sequence[dict[str, Any]]) -> CrossFitted:
+    """With the best of these settings. `train` has the problem's rows."""
     import lightgbm
 
-    kind, train, splits, fits = problem.kind, table[problem.rows], problem.splits(), []
+    kind, splits, fits = problem.kind, problem.splits(), []
     common = _TREES | {"objective": kind.trees_objective, "num_class": kind.outputs, "seed": problem.seed % 2**31}
     # Larger steps on more rows keep the number of rounds from growing with them.
     common["learning_rate"] = min(0.03 * max(len(train) / 4_000, 1) ** 0.5, 0.15)
@@ -128,22 +150,33 @@ def _without_ranges(model: str) -> str:
     return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[[^]]*\]", "[0:0]", line[0]), model, count=1)
 
 
-def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> CrossFitted:
-    """With the best ridge penalty. `table` holds no NaN.
+def fit_linear(train: np.ndarray, features: Features, problem: Problem, two_sided: bool = False) -> CrossFitted:
+    """With the best ridge penalty.
 
     `two_sided` gives each column one slope above its mean and one below, since both ends of a vital sign can be bad.
     """
-    kind, train, splits = problem.kind, table[problem.rows], problem.splits()
-    scaling = {"mean": train.mean(axis=0, dtype=np.float64), "spread": train.std(axis=0, dtype=np.float64)}
-    scaling["spread"][scaling["spread"] < 1e-6] = 1
-    scaling["two_sided"] = np.array(two_sided)
-    train, best = _standardised(train, scaling), None
-    paths = [linear.ridge_path(train[kept], problem.targets[kept], kind) for kept, _ in splits]
-    for weights in zip(*paths, strict=True):
+    kind, splits, every_row = problem.kind, problem.splits(), _pieces(np.arange(len(train)))
+    mean = sum(features.filled(train[rows]).sum(axis=0, dtype=np.float64) for rows in every_row) / len(train)
+    squares = sum(np.square(features.filled(train[rows]) - mean).sum(axis=0) for rows in every_row)
+    spread = np.sqrt(squares / len(train))
+    scaling = {"mean": np.asarray(mean), "spread": np.where(spread < 1e-6, 1, spread), "two_sided": np.array(two_sided)}
+
+    def standardised(rows: np.ndarray) -> np.ndarray:
+        inputs = np.empty((len(rows), train.shape[1] * (1 + two_sided)), np.float32)
+        for places in _pieces(np.arange(len(rows))):
+            inputs[places] = _standardised(features.filled(train[rows[places]]), scaling)
+        return inputs
+
+    best: CrossFitted | None = None
+    weights: list[Any] = [None] * len(splits)
+    for penalty in linear.PENALTIES:
         problem.on_step()
         out_of_fold = np.empty((len(train), kind.outputs))
-        for fitted, (_, left_out) in zip(weights, splits, strict=True):
-            out_of_fold[left_out] = linear.outputs_of(fitted, train[left_out])
+        # A fold's inputs are made anew each time, as keeping all of them would take eight times the table.
+        for fold, (kept, left_out) in enumerate(splits):
+            weights[fold] = linear.ridge(standardised(kept), problem.targets[kept], kind, penalty, weights[fold])
+            for rows in _pieces(left_out):
+                out_of_fold[rows] = linear.outputs_of(weights[fold], standardised(rows))
         loss = linear.mean_loss(kind, out_of_fold, problem.targets)
         if best and loss > best.loss:
             break
@@ -153,5 +186,5 @@ def fit_linear(table: np.ndarray, problem: Problem, two_sided: bool = False) -> 
 
 
 def _standardised(table: np.ndarray, scaling: State) -> np.ndarray:
-    scaled = ((table - np.float32(scaling["mean"])) / np.float32(scaling["spread"])).clip(-_LIMIT, _LIMIT)
+    scaled = ((table - np.float32(scaling["mean"])) / np.float32(scaling["spread"])).clip(-LIMIT, LIMIT)
     return np.hstack([scaled.clip(min=0), scaled.clip(max=0)]) * np.float32(2**0.5) if scaling["two_sided"] else scaled

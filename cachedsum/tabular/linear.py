@@ -12,17 +12,17 @@ PENALTIES = (3_000.0, 1_000.0, 300.0, 100.0, 30.0, 10.0, 3.0)
 _ITERATIONS = 100
 
 
-def ridge_path(
-    table: np.ndarray, targets: np.ndarray, kind: LabelKind, penalties: tuple[float, ...] = PENALTIES
-) -> Iterator[np.ndarray]:
-    """For each penalty, [1 + columns, outputs]: the intercept, then the weights. Columns should be standardised.
+def ridge(
+    table: np.ndarray, targets: np.ndarray, kind: LabelKind, penalty: float, start: np.ndarray | None = None
+) -> np.ndarray:
+    """[1 + columns, outputs]: the intercept, then the weights. Columns should be standardised.
 
     PyTorch's L-BFGS takes the network's own loss for every kind of label. docs/development.md compares scikit-learn's.
     """
     import torch  # here, since applying a fitted model needs none
 
-    rows, truth = torch.tensor(table), torch.tensor(targets)
-    fitted = torch.zeros(1 + table.shape[1], kind.outputs, requires_grad=True)
+    rows, truth = torch.from_numpy(table), torch.tensor(targets)
+    fitted = torch.zeros(1 + table.shape[1], kind.outputs) if start is None else torch.tensor(start)
 
     def objective() -> "torch.Tensor":
         fitted.grad = None
@@ -31,10 +31,17 @@ def ridge_path(
         value.backward()
         return value.detach()
 
-    for penalty in penalties:  # noqa: B007 (each starts from the one before)
-        options = {"max_iter": _ITERATIONS, "history_size": 10, "tolerance_grad": 1e-4, "tolerance_change": 1e-7}
-        torch.optim.LBFGS([fitted], line_search_fn="strong_wolfe", **options).step(objective)  # type: ignore[arg-type]
-        yield fitted.detach().numpy().copy()
+    options = {"max_iter": _ITERATIONS, "history_size": 10, "tolerance_grad": 1e-4, "tolerance_change": 1e-7}
+    solver = torch.optim.LBFGS([fitted.requires_grad_()], line_search_fn="strong_wolfe", **options)  # type: ignore[arg-type]
+    solver.step(objective)
+    return fitted.detach().numpy()
+
+
+def ridge_path(table: np.ndarray, targets: np.ndarray, kind: LabelKind) -> Iterator[np.ndarray]:
+    """For each of the `PENALTIES`. Each fit starts from the one before."""
+    fitted = None
+    for penalty in PENALTIES:
+        yield (fitted := ridge(table, targets, kind, penalty, fitted))
 
 
 def outputs_of(fitted: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ A leak leaves traces: an extra event also makes a history longer. So the codes t
 out of the sample before the next, and each cause is reported once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,8 +18,10 @@ from cachedsum.data.audit.finding import Finding
 from cachedsum.data.audit.sample import MOST_GROUPS, Reach, Sample
 from cachedsum.data.code_rules import matching
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.histories import Histories
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
+from cachedsum.data.windows import Depth
 
 VERSION = 3
 
@@ -29,10 +31,11 @@ _LESSER_SHOWN = 5
 _Found = Iterator[tuple[Evidence, Finding]]
 
 
-def audit(data: TaskData, reach: Reach, tails: Iterable[int]) -> dict[str, Any]:
+def audit(histories: Histories, reach: Reach, tails: Sequence[int]) -> dict[str, Any]:
     """The `findings`, what was `checked` in words, and per N the share of tails that are cut inside a tie."""
+    data = histories.load(Depth(repeats.EVENTS, max(repeats.EVENTS, max(tails) + 1)))
     subjects = repeats.same_patient(data)
-    sample = Sample.draw(data, reach, repeats.copies(data, *subjects))
+    sample = Sample.draw(histories, reach, repeats.copies(data, *subjects))
     findings = [*repeats.across_splits(data, *subjects), *_compare_with_labels(sample)]
     named = {finding.name for finding in findings}
     findings += [found for found in (*by_name.deaths(data), *by_name.billing(data)) if found.name not in named]

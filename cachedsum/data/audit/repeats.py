@@ -12,7 +12,9 @@ from cachedsum.data.cohort import TaskData
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
 
-_EVENTS, _RUN = 32, 6
+EVENTS = 32
+"""How many are compared at each end of a record."""
+_RUN = 6
 _LEAST_SHARED, _MARGIN_BITS = 1 / 3, 20
 _CERTAIN_SHARE, _CERTAIN_SUBJECTS = 0.02, 5
 
@@ -25,7 +27,7 @@ def same_patient(data: TaskData) -> tuple[np.ndarray, np.ndarray]:
     """
     cohort = data.cohort
     rows = np.flatnonzero(np.append(cohort.subject_id[1:] != cohort.subject_id[:-1], True) & (cohort.length > 0))
-    size = np.minimum(cohort.length[rows], _EVENTS)
+    size = np.minimum(cohort.length[rows], EVENTS)
     links = [_links(data, start, size) for start in (cohort.first[rows], cohort.end[rows] - size)]
     first, second = np.concatenate(links, axis=1)
     graph = sparse.coo_array((np.ones(len(first)), (first, second)), (len(rows), len(rows)))

@@ -8,9 +8,10 @@ import numpy as np
 
 from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.data.cohort import Cohort, TaskData
+from cachedsum.data.histories import Histories
 from cachedsum.data.splits import TRAIN
 from cachedsum.data.tables import STATIC
-from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, Depth
+from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, WHOLE, Depth
 
 MOST_GROUPS = 12
 
@@ -42,17 +43,19 @@ class Sample:
     data: TaskData
     reach: Reach
     rows: np.ndarray
-    """Of the cohort, one per subject, so that they are independent."""
+    """Of `data`, one per subject, so that they are independent."""
     groups: dict[str, np.ndarray]
     """Sets of those rows, by their label, that a leak would give away."""
     is_left_out: np.ndarray
     """Per code, whether to treat it as excluded."""
+    previous_label_time: np.ndarray
+    """`STATIC` for a subject's first row."""
     only_since_previous_label: bool = False
 
     @classmethod
-    def draw(cls, data: TaskData, reach: Reach, copies: np.ndarray) -> Self:
+    def draw(cls, histories: Histories, reach: Reach, copies: np.ndarray) -> Self:
         """`copies` are subjects that repeat another's record. A label and its copy would seem to predict each other."""
-        cohort, random = data.cohort, np.random.default_rng(0)
+        cohort, random = histories.cohort, np.random.default_rng(0)
         rows = _one_row_per_subject(cohort, cohort.rows(TRAIN), random)
         rows = random.permutation(rows[~np.isin(cohort.subject_id[rows], copies)])
         groups = cohort.kind.groups(cohort.label[rows])
@@ -63,17 +66,16 @@ class Sample:
         for member in groups.values():  # a rare outcome would otherwise hardly be in the sample
             is_taken[np.flatnonzero(member)[:_ROWS_PER_GROUP]] = True
         groups = {name: member[is_taken] for name, member in groups.items()}
-        return cls(data, reach, rows[is_taken], groups, np.zeros(len(cohort.codes), bool))
+        rows, in_order = rows[is_taken], np.sort(rows[is_taken])
+        has_previous = (rows > 0) & (cohort.subject_id[rows - 1] == cohort.subject_id[rows])
+        previous_time = np.where(has_previous, cohort.prediction_time[rows - 1], STATIC)
+        data = histories.take(in_order).load(WHOLE)
+        return cls(
+            data, reach, np.searchsorted(in_order, rows), groups, np.zeros(len(cohort.codes), bool), previous_time
+        )
 
     def without(self, codes: np.ndarray) -> Self:
         return replace(self, is_left_out=self.is_left_out | codes) if codes.any() else self
-
-    @property
-    def previous_label_time(self) -> np.ndarray:
-        """`STATIC` for a subject's first row."""
-        cohort = self.data.cohort
-        has_previous = (self.rows > 0) & (cohort.subject_id[self.rows - 1] == cohort.subject_id[self.rows])
-        return np.where(has_previous, cohort.prediction_time[self.rows - 1], STATIC)
 
     @cached_property
     def events(self) -> "SampledEvents":

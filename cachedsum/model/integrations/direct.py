@@ -28,7 +28,10 @@ class Direct(Integration):
         def tuning_loss(weights: np.ndarray) -> float:
             return linear.mean_loss(cohort.kind, linear.outputs_of(weights, vectors[tuning]), targets[tuning])
 
-        best = min(linear.ridge_path(vectors[train], targets[train], cohort.kind), key=tuning_loss)
+        path = list(linear.ridge_path(vectors[train], targets[train], cohort.kind))
+        for weights in path:
+            weights[0] -= cohort.sampling_offset
+        best = min(path, key=tuning_loss)
         network.direct.copy_(torch.from_numpy(best))
         return True
 

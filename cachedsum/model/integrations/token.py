@@ -16,6 +16,6 @@ class Token(Integration):
 
     def change_events(self, network: Any, events: Tensor, batch: Batch) -> Tensor:
         summary, has_summary = batch.small_summary()
-        # A row that has a summary has a full tail, so its oldest event is the last.
-        events[:, -1] = torch.where(has_summary, network.summary_token(summary), events[:, -1])
-        return events
+        oldest = events.shape[1] - 1 if batch.lengths is None else batch.lengths[:, None] - 1
+        is_replaced = has_summary & (torch.arange(events.shape[1], device=events.device) == oldest)
+        return torch.where(is_replaced[..., None], network.summary_token(summary)[:, None], events)

@@ -6,19 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cachedsum.base.choices import ALL
 from cachedsum.base.errors import InputError
 from cachedsum.base.parts import find_part
-from cachedsum.data.cohort import Cohort, TaskData
-from cachedsum.data.windows import Window
+from cachedsum.data.cohort import Cohort
 from cachedsum.tabular import ensemble
-from cachedsum.tabular.features import MOST_COLUMNS, Features
+from cachedsum.tabular.table import Features, Table
 
 if TYPE_CHECKING:
     from cachedsum.model.inputs import Summaries
     from cachedsum.runs.cells import Cell
-
-_WHOLE_HISTORY = Window(0, ALL, "recent")
 
 
 class Variation:
@@ -37,21 +33,16 @@ class Variation:
 class HistoryModel(ABC):
     """A model of the statistics of the whole history, tail included."""
 
-    takes_missing_values = False
-
     @abstractmethod
-    def fit(self, table: np.ndarray, problem: ensemble.Problem) -> ensemble.CrossFitted: ...
+    def fit(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.CrossFitted: ...
 
-    def predict(self, data: TaskData, seed: int, on_step: Callable[[], None]) -> np.ndarray:
+    def predict(self, table: Table, seed: int, on_step: Callable[[], None]) -> np.ndarray:
         """For every row."""
-        problem = ensemble.Problem.of(data.cohort, np.ones(len(data.cohort.label), bool), seed, on_step)
+        problem = ensemble.Problem.of(table.cohort, np.ones(len(table), bool), seed, on_step)
         if problem.is_too_small:
             raise InputError(f"This control needs {ensemble.FOLDS} train subjects. Remove it, or use a larger cohort.")
-        features = Features.fit(data, _WHOLE_HISTORY, MOST_COLUMNS)
-        table = features.table(data, _WHOLE_HISTORY)
-        if not self.takes_missing_values:
-            table = features.filled(table)
-        outputs = self.fit(table, problem).outputs(table, problem)
+        fitted = self.fit(table.take(problem.rows), table.features, problem)
+        outputs = ensemble.scores_for_table([fitted], table, problem) - table.cohort.sampling_offset
         return problem.kind.predict(outputs if problem.kind.outputs > 1 else outputs[:, 0])
 
 

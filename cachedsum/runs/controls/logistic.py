@@ -4,8 +4,9 @@ import numpy as np
 
 from cachedsum.runs.controls import HistoryModel
 from cachedsum.tabular import ensemble
+from cachedsum.tabular.table import Features
 
 
 class Logistic(HistoryModel):
-    def fit(self, table: np.ndarray, problem: ensemble.Problem) -> ensemble.CrossFitted:
-        return ensemble.fit_linear(table, problem)
+    def fit(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.CrossFitted:
+        return ensemble.fit_linear(train, features, problem)

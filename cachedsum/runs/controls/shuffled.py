@@ -20,4 +20,6 @@ class Shuffled(Variation):
             subjects, subject = np.unique(cohort.subject_id[rows], return_inverse=True)
             rows = rows[np.argsort(random.permutation(len(subjects))[subject], kind="stable")]
             vectors[rows] = summaries.vectors[np.roll(rows, len(rows) // 2)]
+        if summaries.has_age:
+            vectors[:, -1] = summaries.vectors[:, -1]
         return replace(summaries, vectors=vectors)

@@ -1,4 +1,4 @@
-"""How often must summaries be refreshed? The cell's `lag` moves the end of its window back."""
+"""What does a gap before the tail cost? The cell's `lag` moves the end of its window back."""
 
 from cachedsum.runs.cells import Cell
 from cachedsum.runs.controls import Variation
@@ -6,4 +6,5 @@ from cachedsum.runs.controls import Variation
 
 class Stale(Variation):
     def suits(self, cell: Cell) -> bool:
-        return cell.source == "recent"  # a summary of the record's start cannot go stale
+        """A summary of the record's start cannot go stale, and one on a schedule has an age already."""
+        return cell.source == "recent" and not cell.refresh

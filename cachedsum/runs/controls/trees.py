@@ -4,6 +4,7 @@ import numpy as np
 
 from cachedsum.runs.controls import HistoryModel
 from cachedsum.tabular import ensemble
+from cachedsum.tabular.table import Features
 
 _SETTINGS = [
     {"num_leaves": leaves, "min_data_in_leaf": smallest, "extra_trees": is_random, "feature_fraction": share}
@@ -13,7 +14,5 @@ _SETTINGS = [
 
 
 class Trees(HistoryModel):
-    takes_missing_values = True
-
-    def fit(self, table: np.ndarray, problem: ensemble.Problem) -> ensemble.CrossFitted:
-        return ensemble.fit_trees(table, problem, _SETTINGS)
+    def fit(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.CrossFitted:
+        return ensemble.fit_trees(train, problem, _SETTINGS)

@@ -2,25 +2,22 @@
 
 import numpy as np
 
-from cachedsum.data.cohort import TaskData
 from cachedsum.data.excerpt import pack_texts
-from cachedsum.data.windows import Window
-from cachedsum.summaries.summarizer import Encoded, State, Summarizer
-from cachedsum.tabular.features import Features
+from cachedsum.summaries.from_table import FromTable
+from cachedsum.summaries.summarizer import State
+from cachedsum.tabular.features import NarrowFeatures
+from cachedsum.tabular.table import Features, Table
 
-WIDTH = 768
 
+class Stats(FromTable):
+    features = NarrowFeatures
 
-class Stats(Summarizer):
-    reads_background = True
+    def fit_table(self, table: Table, seed: int) -> tuple[State, np.ndarray]:
+        features = table.features
+        summaries = np.empty((len(table), len(features.names)), np.float32)
+        for rows, statistics in table.parts():
+            summaries[rows] = features.filled(statistics)
+        return features.state() | {"names": pack_texts(features.names)}, summaries
 
-    def fit(
-        self, data: TaskData, window: Window, seed: int, encoded: Encoded | None = None
-    ) -> tuple[State, np.ndarray]:
-        features = Features.fit(data, window, WIDTH)
-        state = features.state() | {"names": pack_texts(features.names)}
-        return state, self.summarize(state, data, window)
-
-    def summarize(self, state: State, data: TaskData, window: Window, encoded: Encoded | None = None) -> np.ndarray:
-        features = Features.from_state(state)
-        return features.filled(features.table(data, window))
+    def summaries_of(self, state: State, features: Features, statistics: np.ndarray) -> np.ndarray:
+        return features.filled(statistics)
