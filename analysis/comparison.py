@@ -134,6 +134,8 @@ def adjust(family: Sequence[Comparison]) -> list[Comparison]:
 
 def describe(selection: Selection) -> str:
     values = {axis: selection[axis] for axis in AXES if axis in selection and axis != "task"}
+    if "summarizer" in values and np.array_equal(values.get("refresh_hours", 1), 0):  # the usual case goes unsaid
+        del values["refresh_hours"]
     return ", ".join(
         str(value) if axis in TEXT_AXES else f"{axis}={value if np.ndim(value) else value_name(axis, value)}"
         for axis, value in values.items()

@@ -16,6 +16,9 @@ _SUMMARIZERS = {
     "stats": "the window was described by up to 768 per-code statistics at several time scales",
     "learned": "two gradient-boosted tree models and a linear model were trained on per-code statistics of the window "
     "with five-fold cross-fitting by subject, anew for each seed, and their scores were the summary",
+    "live": "running per-code statistics took in every event up to the prediction time or the refresh, the last N "
+    "included, and the summary was the scores of gradient-boosted trees on them (and, for under 20,000 train rows, of "
+    "a linear model), with five-fold cross-fitting by subject, anew for each seed",
     "custom": "the class {about} made the summary",
 }
 _SOURCES = {"recent": "immediately before those N", "distant": "at the start of the record"}
@@ -54,6 +57,11 @@ def _models(run: Run) -> list[str]:
             f"{' or '.join(_SOURCES[source] for source in sources)}, "
             f"through {_named(run, 'integration', arm='cached')}; the baseline did not."
         )
+    if periods := [hours for hours in run.values("refresh_hours", stage=run.results.stage.unique()) if hours]:
+        sentences.append(
+            f"Scheduled summaries were made every {' or '.join(f'{hours:g}' for hours in periods)} hours, counted "
+            "from midnight, and ended at that time; the model was given their age."
+        )
     for name, entry in run.manifest["summarizers"].items():
         sentences.append(f"For the summarizer \u201c{name}\u201d, {_summarizer_method(entry)}.")
     if oracle := sweep["oracle"]:
@@ -85,7 +93,14 @@ def _training(run: Run) -> list[str]:
             f"{setting['batch_size']}) for at most {setting['max_epochs']} epochs, with early stopping on tuning "
             f"{stopped_on} (patience {setting['patience']})"
         )
+    samples = [
+        f"For {name}, models learned from a sample of {sampled:,} train labels that kept all of the rare classes, with "
+        "their outputs corrected for the sampling; every tuning and held-out label was scored."
+        for name, task in run.manifest["tasks"].items()
+        if (sampled := task["splits"]["train"].get("sampled_labels"))
+    ]
     return [
+        *samples,
         f"{trained}; the best epoch was scored once on the held-out split.",
         "Subjects were split before any fitting, and configurations were chosen on the tuning split alone.",
     ]

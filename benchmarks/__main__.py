@@ -1,8 +1,8 @@
 """Every CPU benchmark, with its target. docs/speed.md has the figures.
 
-python -m benchmarks DATA [encoding precision training sweeps scale growth importing serving]
+python -m benchmarks DATA [encoding precision training sweeps scale growth hourly importing serving]
 
-DATA holds mimic-iv-demo/ and physionet2012/, as docs/development.md describes.
+DATA holds mimic-iv-demo/, physionet2012/ and physionet2019/, as docs/development.md describes.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import HEADER
 from cachedsum.distributed.session import WORKER_ENVIRONMENT, environment
 
-PARTS = ("encoding", "precision", "training", "sweeps", "scale", "growth", "importing", "serving")
+PARTS = ("encoding", "precision", "training", "sweeps", "scale", "growth", "hourly", "importing", "serving")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -2,7 +2,7 @@
 
 python -m benchmarks.physionet2012 SOURCE FOLDER
 
-SOURCE holds sets a and b. FOLDER gets the MEDS root, the cache, the runs and the figure. Run again, it resumes.
+SOURCE holds sets a and b. FOLDER gets the MEDS root, the cache and the runs. Run again, it resumes.
 """
 
 import sys
@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 import analysis
 import cachedsum
 
 SUMMARIZERS = {
-    "recommended": {"kind": "learned"},
-    "stats": {"kind": "stats"},
+    "recommended": {"kind": "live"},
+    "learned": {"kind": "learned", "S": "all"},
+    "stats": {"kind": "stats", "S": "all"},
     "values": {
         "kind": "pooled",
         "model": "answerdotai/ModernBERT-base",
@@ -31,19 +31,20 @@ CONTROLS = {"shuffled": True, "no_tail": True, "stale": 64, "logistic": True, "t
 
 
 PERMUTATIONS = 8
-RECOMMENDED = {"arm": "cached", "summarizer": "recommended"}
+LEARNED = {"arm": "cached", "summarizer": "learned"}
 MODELS = {
     "8 events": {"arm": "baseline"},
     "8 events + `text`, the paper's": {"arm": "cached", "summarizer": "paper"},
     "8 events + `pooled` with values": {"arm": "cached", "summarizer": "values"},
     "8 events + `stats`": {"arm": "cached", "summarizer": "stats"},
-    "8 events + `recommended`": RECOMMENDED,
+    "8 events + `learned`": LEARNED,
+    "`recommended`": {"arm": "cached", "summarizer": "recommended"},
     "Oracle, 264 events": {"arm": "oracle", "S": 256},
     "Oracle, whole history": {"arm": "oracle", "S": "all"},
     "Logistic regression, whole history": {"arm": "logistic"},
     "Boosted trees, whole history": {"arm": "trees"},
 }
-TWINS = {f"`recommended`, {arm}": RECOMMENDED | {"arm": arm} for arm in ("no_tail", "stale", "shuffled")}
+TWINS = {f"`learned`, {arm}": LEARNED | {"arm": arm} for arm in ("no_tail", "stale", "shuffled")}
 
 
 def run(source, folder, trained, tested, name="", **changes):
@@ -75,10 +76,9 @@ def interval(test):
 
 
 def print_table(runs):
-    others = {name: selection for name, selection in (MODELS | TWINS).items() if selection != RECOMMENDED}
+    others = {name: selection for name, selection in (MODELS | TWINS).items() if selection != LEARNED}
     tests = [
-        analysis.adjust([analysis.compare(run, RECOMMENDED, selection) for selection in others.values()])
-        for run in runs
+        analysis.adjust([analysis.compare(run, LEARNED, selection) for selection in others.values()]) for run in runs
     ]
     for name, selection in (MODELS | TWINS).items():
         cells = [f"{run.select(**selection).auroc.mean():.3f}" for run in runs]
@@ -94,30 +94,10 @@ def print_table(runs):
         )
 
 
-def draw(runs, file):
-    figure = Figure(figsize=(7, 3.7), layout="constrained")
-    axes = figure.add_subplot()
-    for run, shift, marker, label in zip(
-        runs, (-0.14, 0.14), "oD", ("Trained on a, tested on b", "The reverse"), strict=True
-    ):
-        scores = [run.select(**selection).auroc.mean() for selection in MODELS.values()]
-        colours = ["#0072B2" if selection == RECOMMENDED else "#666666" for selection in MODELS.values()]
-        axes.scatter(scores, np.arange(len(MODELS)) + shift, color=colours, marker=marker, s=30, label=label, zorder=2)
-    axes.set_yticks(range(len(MODELS)), [name.replace("`", "") for name in MODELS])
-    axes.get_yticklabels()[list(MODELS.values()).index(RECOMMENDED)].set(color="#0072B2", fontweight="bold")
-    axes.invert_yaxis()
-    axes.set_xlabel("Held-out AUROC, mean over 3 seeds")
-    axes.grid(color="#e6e6e6")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    figure.savefig(file, dpi=150)
-
-
 if __name__ == "__main__":
     source, folder = (Path(argument).resolve() for argument in sys.argv[1:])
     runs = [analysis.load(run(source, folder, *sets)) for sets in ("ab", "ba")]
     print_table(runs)
-    draw(runs, folder / "physionet2012.png")
     permuted = analysis.load(run_on_permuted_labels(source, folder))
     print("On permuted labels:")
     print(permuted.select(arm="cached").groupby("summarizer").auroc.agg(["mean", "min", "max"]).round(3))

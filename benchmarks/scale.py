@@ -44,7 +44,8 @@ def _run(root, lengths, labels_per_subject, recommended=False):
         sweep["summarizers"] = {"pooled": {"kind": "pooled", "model": SMALL_MODERNBERT}}
         sweep |= {"grid": {"N": 8, "S": 512, "seed": 0}, "training": {"max_epochs": 1}}
         if recommended:
-            sweep["summarizers"] = {"recommended": {"kind": "learned", "S": "all", "integration": "direct"}}
+            sweep["summarizers"] = {"recommended": {"kind": "live", "integration": "direct"}}
+            sweep["grid"]["seed"] = [0, 1]  # so that both cores fit trees at once
         Path(scratch, "sweep.yaml").write_text(json.dumps(sweep))
         run = watch("run", f"{scratch}/sweep.yaml", "--out", f"{scratch}/run", memory=True)
     stage = f"{len(lengths):,} subjects, {lengths.sum() / 1e6:.0f} million events, {len(subject):,} labels"
@@ -52,6 +53,8 @@ def _run(root, lengths, labels_per_subject, recommended=False):
     measured = "; ".join(f"{name} {seconds:.0f} s, {run.peak_gb[name]:.1f} GB" for name, seconds in run.seconds.items())
     if (len(lengths), labels_per_subject) != (SUBJECTS, 1):
         return Row(stage, measured)
+    if recommended:
+        return Row(stage, measured, "8 GB", max(run.peak_gb.values()) < 8)
     return Row(stage, measured, "prepare: 3 min, 6 GB", run.seconds["prepare"] < 180 and run.peak_gb["prepare"] < 6)
 
 
@@ -64,5 +67,4 @@ def rows(data):
                 lengths += pool.starmap(_write_shard, [(root, number) for number in shards])
             for labels_per_subject in label_counts:
                 yield _run(root, np.concatenate(lengths), labels_per_subject)
-            if subjects < SUBJECTS:
-                yield _run(root, np.concatenate(lengths), 1, recommended=True)
+            yield _run(root, np.concatenate(lengths), 1, recommended=True)

@@ -1,4 +1,4 @@
-"""One prediction of an exported `recommended` model, in a new environment that has only numpy and onnxruntime."""
+"""One event and one prediction of an exported `recommended` model, in a new environment that has only numpy and onnxruntime."""
 
 import json
 import subprocess
@@ -11,16 +11,16 @@ from benchmarks.measuring import Row
 
 _CLIENT = """
 import json, os, statistics, time
-from datetime import datetime
+from datetime import datetime, timedelta
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 from predictor import Predictor
 
 model, seconds = Predictor(), []
-summary = {"summary": [0.1] * model.about["summary_width"], "previous_time": datetime(2000, 1, 2)}
-events = [(datetime(2000, 1, 2, hour), "HR", 80.0 + hour) for hour in range(8)]
-for _ in range(5000):
-    started = time.perf_counter()
-    model.predict(summary, events)
+patient = model.follow()
+for minute in range(5000):
+    now, started = datetime(2000, 1, 1) + timedelta(minutes=minute), time.perf_counter()
+    patient.add(now, "HR", 80.0 + minute % 30)
+    patient.predict(now)
     seconds.append(time.perf_counter() - started)
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps([statistics.median(seconds) * 1e3, sorted(seconds)[4950] * 1e3, int(peak.split()[1]) * 1024 / 1e6]))
@@ -36,7 +36,7 @@ def measure(bundle):
         )
     measured = f"{median:.2f} ms (99th percentile {slow:.2f}), in a process of {megabytes:.0f} MB"
     return Row(
-        "One exported prediction at N=8, on one core", measured, "under 1 ms and 150 MB", median < 1 and megabytes < 150
+        "One event and one prediction, on one core", measured, "under 1 ms and 150 MB", median < 1 and megabytes < 150
     )
 
 

@@ -11,5 +11,5 @@ grid:
   N: [8]
   integration: [direct]
   seed: [0, 1, 2]
-model: {width: 32}    # with many rows, the paper's network takes long and scores no better
-training: {batch_size: 256, learning_rate: 3e-3}
+model: {width: 32, layers: 1}    # the summary does most of the work, and many rows make a larger network slow
+training: {batch_size: 256, learning_rate: 3e-3, patience: 2}

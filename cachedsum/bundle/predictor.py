@@ -82,9 +82,11 @@ class Predictor:
     def _check_row(self, summary: Summary, now: int, clock: Clock) -> None:
         if summary.get("trial_id", self.about["trial"]["trial_id"]) != self.about["trial"]["trial_id"]:
             raise ValueError("The summary was made for another model. Run `cachedsum summarize` with this bundle.")
-        needed = ["summary", "previous_time", "prediction_time"]
-        needed += ["state"] if self.runtime.channels else []
-        needed += ["refresh_time", "next_refresh_time"] if self.about.get("refresh_hours") else []
+        needed = ["summary", "previous_time"]
+        if self.runtime.channels:
+            needed += ["prediction_time", "state"]
+        elif self.about.get("refresh_hours"):
+            needed += ["prediction_time", "tail_check", "refresh_time", "next_refresh_time"]
         if not all(column in summary for column in needed):
             raise ValueError("The summary should be a whole row of the table that `cachedsum summarize` writes.")
         summarised = clock.read(summary["previous_time"], "The summary's previous_time")
@@ -122,7 +124,7 @@ class Predictor:
             )
         if vector is not None and len(known) < size:
             raise ValueError(f"This model takes a summary with the last {size} events. Give all of them.")
-        if summary is not None and not _begins_as_it_did(known[-size:], summary):
+        if summary is not None and not _follows_on(known, size, summary):
             raise ValueError(
                 f"The last {size} events are not those that the summary was made for, so the model would miss some. "
                 "Summarize again, or serve a model that is live or was trained with `grid.refresh`."
@@ -153,7 +155,15 @@ def tail_check(times: Sequence[int]) -> int:
 def _begins_as_it_did(tail: Sequence[ReadEvent], summary: Summary) -> bool:
     """Whether no event has left the tail since the summary was made."""
     made_at = microseconds(summary["prediction_time"])
-    earlier = [time for time, _, _ in tail if time <= made_at]
-    if "tail_check" not in summary:  # bundle format 1
-        return len(earlier) == len(tail) or summary["summary"] is None
-    return summary["tail_check"] == tail_check(earlier)
+    return summary["tail_check"] == tail_check([time for time, _, _ in tail if time <= made_at])
+
+
+def _follows_on(known: Sequence[ReadEvent], size: int, summary: Summary) -> bool:
+    if "tail_check" in summary and "prediction_time" in summary:
+        return _begins_as_it_did(known[-size:], summary)
+    # Rows that were stored for bundle format 1 have only their times to go by.
+    summarised = microseconds(summary["previous_time"])
+    if summary["summary"] is None:
+        return True
+    has_newer = "prediction_time" in summary and known[-1][0] > microseconds(summary["prediction_time"])
+    return not has_newer and sum(time > summarised for time, _, _ in known) <= size

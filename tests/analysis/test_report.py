@@ -225,7 +225,7 @@ def test_a_newer_or_broken_folder_is_refused(run, tmp_path):
     next((copy / "predictions").iterdir()).write_text("cut short")
     with pytest.raises(analysis.AnalysisError, match="missing or damaged"):
         analysis.comparisons(copy)
-    (copy / "run.json").write_text(json.dumps({"format_version": 2}))
+    (copy / "run.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(analysis.AnalysisError, match="Upgrade"):
         analysis.load(copy)
 

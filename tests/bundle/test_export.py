@@ -121,7 +121,7 @@ def test_the_online_predictor_stands_alone(home, run, bundle):
     script += f"summary = {{'summary': {summary['summary'].tolist()}, 'previous_time': None}}\n"
     script += "from datetime import datetime\n"
     script += "events = [(datetime(2100, 1, 1), 'VITAL//heart_rate', 80)] * 4; now = datetime(2100, 1, 2)\n"
-    script += examples("docs/deploy.md", "python")[0] + "print(risk)"
+    script += examples("docs/deploy.md", "python")[1] + "print(risk)"
     assert 0 < float(subprocess.check_output([sys.executable, "-c", script], cwd=bundle)) < 1
 
 

@@ -129,8 +129,11 @@ def test_a_bundle_of_another_version_of_its_summarizer_is_refused(released, bund
         ({"events": [EVENT] + [(EVENT[0], "hr", 80)] * 99}, "knows the codes of 0 of the last 4"),
         ({"events": [EVENT] + [(EVENT[0], "hr", 80)] * 4}, "knows the codes of 0 of the last 4"),
         ({"summary": None, "events": [EVENT] * 500}, "needs a summary"),
-        ({"summary": {"summary": None, "previous_time": None}, "events": [EVENT] * 5}, "needs a summary"),
-        ({"summary": {"vector": [0, 0, 0]}}, "should be a row of the table"),
+        (
+            {"summary": {"summary": None, "previous_time": None}, "events": [EVENT] * 5},
+            "needs a summary",
+        ),
+        ({"summary": {"vector": [0, 0, 0]}}, "should be a whole row of the table"),
         ({"events": [EVENT, ("2100-01-30", *EVENT[1:])]}, r"time of events\[1\] is of type str"),
         ({"events": [(*EVENT[:2], "Jane")]}, r"value of events\[0\] is of type str"),
         ({"events": [(EVENT[0], 220045, 80)]}, r"code of events\[0\] is of type int"),

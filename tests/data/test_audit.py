@@ -12,7 +12,7 @@ from cachedsum.data.audit.evidence import Feature, by_value
 from cachedsum.data.audit.sample import Reach
 from cachedsum.data.code_rules import CodeRules, billing_delays
 from cachedsum.data.windows import ENDLESS
-from tests.helpers import EVENTS, LABELS, at, prepare, table_of, write, write_meds
+from tests.helpers import EVENTS, LABELS, at, prepared_histories, table_of, write, write_meds
 
 WHOLE = Reach(ENDLESS)
 SUBJECTS = 1_500  # a third of them in train
@@ -37,7 +37,7 @@ def cohort(folder, extra, length=lambda label: 12, copies=1, subjects=SUBJECTS, 
             rows = change_copy(rows)
     write_meds(folder, [event[:4] for event in events], labels)
     write(folder / "data/0.parquet", table_of(events, EVENTS.append(pa.field("text_value", pa.string()))))
-    return prepare(folder, folder / "cache", depth=(0, ENDLESS), with_text=True, min_subjects=5, **options)
+    return prepared_histories(folder, folder / "cache", depth=(0, ENDLESS), with_text=True, min_subjects=5, **options)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def noise(tmp_path_factory):
 
 def names(data, reach=WHOLE):
     """Those of the findings that stop a run, and those of the others."""
-    findings = json.loads(json.dumps(audit(data, reach, [])))["findings"]  # as a run stores them
+    findings = json.loads(json.dumps(audit(data, reach, [8])))["findings"]  # as a run stores them
     return [[found["name"] for found in findings if found["is_certain"] == is_certain] for is_certain in (True, False)]
 
 
@@ -134,14 +134,16 @@ def test_a_leak_is_found_among_those_of_a_subjects_earlier_labels(tmp_path):
         labels.append((subject, at(100 * day + 99), label := sometimes(random, 0.25)))
         events.append((subject, at(100 * day), "HR", random.normal()))
         events += [(subject, at(100 * day + 99), "FLAG", float(label))] * sometimes(random, 0.2)
-    assert names(prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", min_subjects=5))[0] == ["FLAG"]
+    assert names(prepared_histories(write_meds(tmp_path, events, labels), tmp_path / "cache", min_subjects=5))[0] == [
+        "FLAG"
+    ]
 
 
 def test_it_looks_at_what_the_models_read_and_at_nothing_else(tmp_path):
     lengths = cohort(tmp_path / "lengths", lambda *_: None, length=lambda label: 16 if label else 24)
     assert names(lengths) == [["history length"], []] and names(lengths, Reach(8)) == [[], []]
     # The checks end at such a finding, so a sweep that accepts it must not be told of the later ones.
-    assert "trees" not in audit(lengths, WHOLE, [])["checked"] and "trees" in audit(lengths, Reach(8), [])["checked"]
+    assert "trees" not in audit(lengths, WHOLE, [8])["checked"] and "trees" in audit(lengths, Reach(8), [8])["checked"]
     middle = cohort(
         tmp_path / "middle", lambda label, _: label and [(300, "MORGUE", None)], lambda _: 1_400, subjects=240
     )
@@ -255,7 +257,7 @@ def test_unusual_histories_have_no_finding(tmp_path, form, values):
     write_meds(tmp_path, events, labels)
     label = np.random.default_rng(0).choice(values, len(labels))
     write(tmp_path / "labels/0.parquet", table_of(labels, LABELS).append_column("label", [label]))
-    assert names(prepare(tmp_path, tmp_path / "cache", min_subjects=5)) == [[], []]
+    assert names(prepared_histories(tmp_path, tmp_path / "cache", min_subjects=5)) == [[], []]
 
 
 def test_ties_are_counted(noise):
@@ -265,7 +267,9 @@ def test_ties_are_counted(noise):
 @pytest.mark.parametrize("task", ["icu_mortality_first_24h", "icu_stay_ends_within_3d", "readmission_30d"])
 def test_the_mimic_demo_has_no_finding_once_billing_codes_are_delayed(mimic, tmp_path, task):
     options = {"labels": mimic / "labels" / task, "depth": (0, ENDLESS), "with_text": True, "min_subjects": 5}
-    assert names(prepare(mimic, tmp_path, rules=CodeRules(delay_if_found=billing_delays([])), **options)) == [[], []]
+    assert names(
+        prepared_histories(mimic, tmp_path, rules=CodeRules(delay_if_found=billing_delays([])), **options)
+    ) == [[], []]
     if task == "readmission_30d":
-        [finding] = audit(prepare(mimic, tmp_path, **options), WHOLE, [8])["findings"]
+        [finding] = audit(prepared_histories(mimic, tmp_path, **options), WHOLE, [8])["findings"]
         assert finding["text"].startswith("226 of 226 train rows have billing codes")

@@ -47,7 +47,7 @@ def test_mimics_billing_codes_are_delayed_unless_the_sweep_says_otherwise(mimic,
         task = OpenSweep.open(load_sweep("recommended", sweep | changes)).tasks["task"]
         for shard in task.missing_shards():
             prepare_shard([task], shard)
-        data = task.load_data(task.load_cohort(), [], raw=True)
+        data = task.histories(task.load_cohort(), []).load(task.depth)
         cohort, day = data.cohort, 86_400_000_000
         is_procedure = matching("PROCEDURE//ICD//*", cohort.codes)[data.events.code]
         histories = zip(map(slice, cohort.first, cohort.end), cohort.prediction_time // day * day, strict=True)

@@ -35,7 +35,7 @@ def test_stats_stays_768_wide_with_10_000_codes_and_keeps_static_facts(tmp_path)
         write_meds(tmp_path, events, [(subject, at(999), subject < 45) for subject in range(90)]), tmp_path / "cache"
     )
     state, vectors = summarizer("stats").fit(data, Window(8, 256, "recent"), 0)
-    names = features.Features.from_state(state).names
+    names = features.NarrowFeatures.from_state(state).names
     assert vectors.shape == (90, 768) and np.isfinite(vectors).all() and len(set(names)) == 768
     assert (vectors[:, names.index("SEX//1: count")] > 0).tolist() == [False, True] * 45
 

@@ -5,6 +5,7 @@ import pytest
 
 from cachedsum.data.windows import ENDLESS, Window
 from cachedsum.tabular import features
+from cachedsum.tabular.table import Table
 from tests.data.test_windows import slow_history
 from tests.helpers import at, prepare, random_records, write_meds
 
@@ -46,7 +47,7 @@ def slow_statistics(history, window, cohort):
 @pytest.mark.parametrize("window", [WHOLE, Window(2, 6, "recent"), Window(1, 9, "distant")])
 @pytest.mark.parametrize("seed", range(3))
 def test_statistics_equal_a_slow_reference(tmp_path, monkeypatch, seed, window):
-    monkeypatch.setattr(features, "_EVENTS_AT_ONCE", 70)
+    monkeypatch.setattr(features, "_PAIRS_AT_ONCE", 70)
 
     def stretched(time):
         return time and at((time - at(0)).total_seconds() ** 2 / 60)
@@ -54,7 +55,7 @@ def test_statistics_equal_a_slow_reference(tmp_path, monkeypatch, seed, window):
     events, labels = ([(row[0], stretched(row[1]), *row[2:]) for row in rows] for rows in random_records(seed, 30))
     events += [(subject, at(-20_000_000), "MEDS_BIRTH", None) for subject in {row[0] for row in events} if subject % 2]
     data = prepare(write_meds(tmp_path, events, labels), tmp_path / "cache", depth=(0, ENDLESS))
-    fitted = features.Features.fit(data, window, 2_000)
+    fitted = Table.in_memory(features.WindowFeatures, data, window).features
     assert len(set(fitted.statistics)) > 10
     for (subject, cutoff, _), row in zip(sorted(labels), fitted.table(data, window), strict=True):
         expected = slow_statistics(slow_history(events, subject, cutoff), window, data.cohort)
