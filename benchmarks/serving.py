@@ -1,4 +1,4 @@
-"""One event and one prediction of an exported `recommended` model, in a new environment that has only numpy and onnxruntime."""
+"""An exported `recommended` model at work, in a new environment that has only numpy and onnxruntime."""
 
 import json
 import subprocess

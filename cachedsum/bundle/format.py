@@ -12,7 +12,7 @@ from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import DamagedFileError, InputError
 from cachedsum.base.storage import Location
 from cachedsum.bundle.predictor import Predictor
-from cachedsum.bundle.runtime import FORMAT_VERSION, LIVE_FILES
+from cachedsum.bundle.runtime import FORMAT_VERSION, LIVE_FILE
 from cachedsum.config.sweep import SummarizerSettings
 from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.windows import Window
@@ -119,8 +119,8 @@ class Bundle:
                     f"{folder} has format {version}; this release reads {FORMAT_VERSION}. Upgrade cachedsum."
                 )
             about = About.model_validate(content)
-            if about.is_live and not all((folder / name).is_file() for name in LIVE_FILES):
-                raise DamagedFileError
+            if about.is_live:
+                (folder / LIVE_FILE).read_arrays()  # for its checksums
             codes = TypeAdapter(list[Code]).validate_json((folder / "vocabulary.json").read_bytes())
             if about.summarizer:
                 _refuse_unnamed_class(about.summarizer, named_class)
@@ -149,7 +149,7 @@ class Bundle:
     def predictor(self) -> Predictor:
         """cachedsum's own class, never the bundle's `predictor.py`. It reads local files only."""
         with tempfile.TemporaryDirectory() as copy:
-            for name in _NEEDED_FILES + LIVE_FILES * self.about.is_live:
+            for name in (*_NEEDED_FILES, LIVE_FILE) if self.about.is_live else _NEEDED_FILES:
                 (Location(copy) / name).write_bytes((self.folder / name).read_bytes())
             return Predictor(copy)
 

@@ -19,7 +19,6 @@ _ZONES = (None, False, True)
 
 # An event: the time from which it is known, its negated delay, token, value, and a hash of its time, code and value.
 _RECORD = struct.Struct("<qfif8s")
-_RECORDS = np.dtype("<i8, <f4, <i4, <f4, V8")
 _Record = tuple[int, float, int, float, bytes]
 # A saved state: version, trial id, zone, latest time, time up to which events are forgotten, size of the recent ones.
 _HEADER = struct.Struct("<B16sB?qqI")
@@ -29,9 +28,9 @@ class Patient:
     """Get one from `Predictor.follow`. It holds running statistics and the last few events, and no code's text."""
 
     def __init__(self, runtime: Runtime, saved: bytes | None = None) -> None:
-        if runtime.channels is None:
+        if runtime.live is None:
             raise ValueError("Only a live model can follow a patient. Export one from `ward` or `recommended`.")
-        self._runtime, self._totals = runtime, Totals(runtime.channels)
+        self._runtime, self._models, self._totals = runtime, runtime.live, Totals(runtime.live.channels)
         self._remembered = max(_REMEMBERED, runtime.about["events"] + 1)
         self.clock = Clock()
         self._recent = bytearray()
@@ -85,10 +84,10 @@ class Patient:
         self._advance_to(now)
         self._sum_up()
         runtime, size = self._runtime, self._runtime.about["events"]
-        records = np.frombuffer(self._recent[-max(size + 1, ENOUGH_FOR_A_SHARE) * _RECORD.size :], _RECORDS)
-        runtime.check_codes(records["f2"].tolist())
-        events = [(time, token, value) for time, _, token, value, _ in records[-size - 1 :].tolist()]
-        summary = runtime.summarise(self._totals.table(slice(1), np.array([now]))) if events else None
+        records = list(_RECORD.iter_unpack(self._recent[-max(size + 1, ENOUGH_FOR_A_SHARE) * _RECORD.size :]))
+        runtime.check_codes([record[2] for record in records])
+        events = [(time, token, value) for time, _, token, value, _ in records[-size - 1 :]]
+        summary = self._models.summary(self._totals.table(slice(1), np.array([now]))[0]) if events else None
         outputs = runtime.outputs(summary, events[-size:], events[0][0] if len(events) > size else NO_TIME)
         return runtime.result(outputs, is_empty=not events)
 

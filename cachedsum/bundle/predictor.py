@@ -58,7 +58,7 @@ class Predictor:
         self.runtime.check_codes([token for _, token, _ in known[-max(size, FEWEST_CHECKED) :]])
         if summary is not None:
             self._check_row(summary, now, clock)
-        if self.runtime.channels:
+        if self.runtime.live:
             return self._predict_live(summary, checked, now)
         if self.about.get("refresh_hours"):
             vector = self._scheduled_summary(summary, known, now)
@@ -83,7 +83,7 @@ class Predictor:
         if summary.get("trial_id", self.about["trial"]["trial_id"]) != self.about["trial"]["trial_id"]:
             raise ValueError("The summary was made for another model. Run `cachedsum summarize` with this bundle.")
         needed = ["summary", "previous_time"]
-        if self.runtime.channels:
+        if self.runtime.live:
             needed += ["prediction_time", "state"]
         elif self.about.get("refresh_hours"):
             needed += ["prediction_time", "tail_check", "refresh_time", "next_refresh_time"]

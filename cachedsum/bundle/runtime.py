@@ -1,4 +1,4 @@
-"""A bundle's files, loaded for serving: its codes, its rules and its ONNX models."""
+"""A bundle's files, loaded for serving: its codes, its rules and its models."""
 
 import json
 import math
@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from cachedsum.tabular.running import NO_TIME, VALUE_LIMIT, Channels
+from cachedsum.bundle.live_models import LiveModels
+from cachedsum.tabular.running import NO_TIME, VALUE_LIMIT
 
 FORMAT_VERSION = 2
-LIVE_FILES = ("statistics.json", "summarizer.onnx")
+LIVE_FILE = "live.npz"
 
 FEWEST_CHECKED = 4
 """The codes of the last N events have to be known, or of this many, as one or two can be rare by chance."""
@@ -54,16 +55,19 @@ class Runtime:
             entry["token"]: (entry["centre"], entry["spread"]) for entry in vocabulary if entry["centre"] is not None
         }
         self.delay_of = lru_cache(65_536)(self._delay_of)
-        self._network = _session(folder / "model.onnx", threads)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        onnxruntime.disable_telemetry_events()
+        self._network = onnxruntime.InferenceSession(
+            (folder / "model.onnx").read_bytes(), options, ["CPUExecutionProvider"]
+        )
         self._shapes = {tensor.name: tensor.shape for tensor in self._network.get_inputs()}
-        self.channels: Channels | None = None
+        self.live: LiveModels | None = None
         if self.about.get("is_live"):
-            self.channels = Channels.from_json(json.loads((folder / "statistics.json").read_bytes()))
-            self._channel_numbers = {
-                (self.tokens[code], has_values): number
-                for (code, has_values), number in self.channels.numbers().items()
-            }
-            self._summarizer = _session(folder / "summarizer.onnx", threads)
+            with np.load(folder / LIVE_FILE) as arrays:
+                self.live = LiveModels(arrays)
+            numbers = self.live.channels.numbers().items()
+            self._channel_numbers = {(self.tokens[code], has_values): number for (code, has_values), number in numbers}
 
     def _delay_of(self, code: str) -> int | None:
         """In microseconds; None for a code that is excluded."""
@@ -84,10 +88,6 @@ class Runtime:
                 f"The model knows the codes of {recognised} of the last {len(tokens)} events. "
                 "Spell them as vocabulary.json does, letter case included."
             )
-
-    def summarise(self, statistics: np.ndarray) -> np.ndarray:
-        """A live model's summary, from one row of statistics."""
-        return self._summarizer.run(None, {"statistics": statistics.astype(np.float32)})[0][0]
 
     def outputs(self, summary: np.ndarray | None, tail: Sequence[ReadEvent], previous_time: int) -> np.ndarray:
         """The network's own. `previous_time` is that of the event before the tail."""
@@ -131,13 +131,6 @@ class Runtime:
 def least_known_share(in_tuning: float | None) -> float:
     """Of the events, how many must have a code that the model knows: half as many as in its own tuning split."""
     return (in_tuning or 0.5) / 2
-
-
-def _session(file: Path, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
 
 
 def _matches(code: str, pattern: str) -> bool:

@@ -9,10 +9,10 @@ from torch import Tensor
 from cachedsum.base.choices import IntegrationName
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.graph import to_onnx
+from cachedsum.bundle.live_arrays import live_arrays
 from cachedsum.bundle.one_file import predictor_source
-from cachedsum.bundle.summarizer_graph import summarizer_to_onnx
+from cachedsum.bundle.runtime import LIVE_FILE
 from cachedsum.config.sweep import Architecture
-from cachedsum.tabular.live_features import LiveFeatures
 
 
 def write_bundle(
@@ -31,9 +31,7 @@ def write_bundle(
     if bundle.summarizer:
         bundle.summarizer.save(bundle.state, folder / "summarizer.npz")
     if bundle.about.is_live:
-        features = LiveFeatures.from_state(bundle.state)
-        (folder / "statistics.json").write_json(features.channels.to_json())
-        (folder / "summarizer.onnx").write_bytes(summarizer_to_onnx(bundle.state, features))
+        (folder / LIVE_FILE).write_arrays(live_arrays(bundle.state))
     (folder / "bundle.json").write_json(about)  # last, as it marks the bundle as whole
 
 

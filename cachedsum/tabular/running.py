@@ -7,9 +7,7 @@ A *channel* is a code's events that have a value, or those that have none. Each 
 value. The first few channels are *series*, which also have averages and counts that fade with time.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -47,16 +45,6 @@ class Channels:
     series: int
     columns: np.ndarray
     """The statistics that a model reads, by their place in `all_names`."""
-
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Channels":
-        centre, spread = np.array(content["centre"], float), np.array(content["spread"], float)
-        return cls(content["codes"], centre, spread, content["series"], np.array(content["columns"], int))
-
-    def to_json(self) -> dict[str, Any]:
-        centre = [None if np.isnan(number) else number for number in self.centre.tolist()]
-        arrays = {"centre": centre, "spread": self.spread.tolist(), "columns": self.columns.tolist()}
-        return {"codes": self.codes, "series": self.series, **arrays}
 
     def numbers(self) -> dict[tuple[str, bool], int]:
         """Each channel's, by its code and whether it has values."""
