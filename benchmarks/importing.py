@@ -12,7 +12,7 @@ from pyarrow import csv
 import cachedsum
 from benchmarks.measuring import one_process_per_core, speed_up, timed
 
-MILLIONS_OF_ROWS = (2, 20)
+TURNS_BY_MILLIONS_OF_ROWS = {2: 5, 20: 1}
 
 
 def write_table(file, millions):
@@ -51,15 +51,19 @@ def _measured(work, file, root):
     return seconds, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
 
 
+def _in_new_process(work, file):
+    with tempfile.TemporaryDirectory() as scratch, one_process_per_core() as pool:
+        return pool.apply(_measured, [work, file, Path(scratch) / "meds"])
+
+
 def rows(data):
-    for millions in MILLIONS_OF_ROWS:
+    for millions, turns in TURNS_BY_MILLIONS_OF_ROWS.items():
         with tempfile.TemporaryDirectory() as scratch:
             write_table(file := Path(scratch) / "events.csv", millions)
-            results = []
-            for name, work in [("ours", cachedsum.import_csv), ("plain", with_pandas)]:
-                with one_process_per_core() as pool:
-                    results.append(pool.apply(_measured, [work, file, Path(scratch) / name]))
-        (ours, our_gb), (plain, plain_gb) = results
+            results = [
+                [_in_new_process(work, file) for work in (cachedsum.import_csv, with_pandas)] for _ in range(turns)
+            ]
+        (ours, our_gb), (plain, plain_gb) = np.median(results, axis=0)
         yield speed_up(
-            f"`import csv`, {millions} million rows", ours, plain, 2, f"; {our_gb:.1f} GB against {plain_gb:.1f}"
+            f"`import csv`, {millions} million rows", ours, plain, 3, f"; {our_gb:.1f} GB against {plain_gb:.1f}"
         )

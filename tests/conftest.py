@@ -83,6 +83,11 @@ def physionet():
     return _real("physionet2012")
 
 
+@pytest.fixture(scope="session")
+def eicu():
+    return _real("eicu-demo")
+
+
 @pytest.fixture(autouse=True)
 def _temporary_default_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: str(tmp_path / "default-cache"))

@@ -101,13 +101,13 @@ class Location:
     def children(self) -> list["Location"]:
         return sorted(self / info.base_name for info in self._listing(recursive=False))
 
-    def files(self, suffix: str | tuple[str, ...] = "") -> dict["Location", fs.FileInfo]:
-        """The files at any depth, in order, except hidden ones such as `.logs/` and writes in progress."""
+    def files(self, suffix: str | tuple[str, ...] = "", with_hidden: bool = False) -> dict["Location", fs.FileInfo]:
+        """The files at any depth, in order. Hidden ones are such as `.logs/`, `_SUCCESS` and writes in progress."""
         found = {}
         for info in self._listing(recursive=True):
             file = Location(info.path, self.scheme, self.options)
             hidden = any(part.startswith((".", "_")) for part in file.relative_to(self).split("/"))
-            if info.is_file and not hidden and file.name.lower().endswith(suffix):
+            if info.is_file and (with_hidden or not hidden) and file.name.lower().endswith(suffix):
                 found[file] = info
         return dict(sorted(found.items()))
 

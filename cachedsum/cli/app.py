@@ -201,7 +201,7 @@ def _column(text: str) -> Any:
 
 @importers.command()
 def csv(
-    events: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="Long tables, or folders of them.")],
+    events: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="Tables, folders or a YAML file.")],
     destination: Annotated[str, typer.Argument(metavar="DEST", help="The MEDS root to write.")],
     labels: Annotated[list[str] | None, typer.Option(metavar="TABLE", help="A task's labels. Repeatable.")] = None,
     descriptions: Annotated[str | None, typer.Option(metavar="TABLE", help="Has code and description.")] = None,
@@ -210,32 +210,29 @@ def csv(
     code: Annotated[str, _column("What happened or was measured.")] = "code",
     value: Annotated[str | None, _column("A number or text.  [default: numeric_value or value, if there]")] = None,
     text: Annotated[str | None, _column("Text beside the value.  [default: text_value, if there]")] = None,
+    wide: Annotated[bool, typer.Option("--wide", help="Each column but the id and the time is a code.")] = False,
+    skip_without_code: Annotated[bool, typer.Option("--skip-without-code", help="Count such rows, and go on.")] = False,
     label_subject: Annotated[str | None, _column("The id in the label tables.  [default: as --subject]")] = None,
     label_time: Annotated[str, _column("When the prediction is made.")] = "prediction_time",
     label: Annotated[str | None, _column("The outcome.  [default: label, or MEDS's value columns]")] = None,
     kind: Annotated[LabelKindName | None, typer.Option(help="[default: as the outcomes look]")] = None,
+    prediction_time: Annotated[str | None, typer.Option(metavar="24h", help="For all labels, after the start.")] = None,
+    time_of_day: Annotated[str | None, typer.Option(metavar="23:59", help="For labels that have dates alone.")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="For 01/02/2024, if no date shows it.")] = None,
+    century: Annotated[int | None, typer.Option(metavar="2000", help="The first year that two digits can be.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For 1,234, if no number shows it.")] = None,
     time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
     leading_zeros: Annotated[LeadingZeros | None, typer.Option(help="For ids such as 007 beside 7.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="cp1251", help="[default: UTF-8, UTF-16 or cp1252]")] = None,
 ) -> None:
-    """A long table of events and tables of labels, as CSV, gzipped CSV or Parquet."""
-    columns = {"subject": subject, "time": time, "code": code, "value": value, "text": text}
-    columns |= {"label_subject": label_subject, "label_time": label_time, "label": label}
-    spelling = {
-        "date_order": date_order,
-        "time_unit": time_unit,
-        "decimal": {"point": ".", "comma": ",", None: None}[decimal],
-    }
+    """Tables of events and of labels: delimited text, which may be compressed, Excel workbooks or Parquet."""
+    options = {"subject": subject, "time": time, "code": code, "value": value, "text": text, "wide": wide, "kind": kind}
+    options |= {"skip_without_code": skip_without_code, "label_subject": label_subject, "label_time": label_time}
+    options |= {"label": label, "prediction_time": prediction_time, "time_of_day": time_of_day, "encoding": encoding}
+    options |= {"date_order": date_order, "time_unit": time_unit, "leading_zeros": leading_zeros}
+    mark = {"point": ".", "comma": ",", None: None}[decimal]
     summary = cachedsum.import_csv(
-        events,
-        destination,
-        labels or (),
-        descriptions=descriptions,
-        kind=kind,
-        leading_zeros=leading_zeros,
-        **columns,
-        **spelling,
+        events, destination, labels or (), descriptions=descriptions, century=century, decimal=mark, **options
     )
     print(f"Wrote {summary.events:,} events ({summary.subjects:,} subjects, {summary.codes:,} codes) to {destination}.")
     for line in [*(f"labels/{task}: {about}." for task, about in summary.tasks.items()), *summary.notes]:

@@ -1,7 +1,8 @@
-"""`cachedsum import csv`: a long table of events and tables of labels become a MEDS root."""
+"""`cachedsum import csv`: tables of events and tables of labels become a MEDS root."""
 
+import codecs
+import datetime
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,15 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from cachedsum.base.choices import DateOrder, DecimalMark, LabelKindName, LeadingZeros, TimeUnit
+from cachedsum.base.durations import HOUR, MINUTE, duration_microseconds
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.data import tables, writer
 from cachedsum.data.descriptions import read_description_table
-from cachedsum.data.labels import LabelFormat
+from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.spelling import Spelling
 from cachedsum.data.subjects import MAP_FILE
-from cachedsum.importers import long_table, piles
+from cachedsum.importers import label_tables, shards
+from cachedsum.importers.event_tables import NO_EVENT, EventReader
 from cachedsum.importers.imported_ids import ImportedIds
+from cachedsum.importers.sources import Columns, Paths, Sources, locations
 
 
 @dataclass
@@ -28,13 +32,13 @@ class CsvSummary:
     tasks: dict[str, str]
     """Each task's labels, in words."""
     notes: list[str]
-    """How cells that are not plain numbers and times were read."""
+    """How cells that are not plain numbers and times were read, and what became of each file."""
 
 
 def import_csv(
-    events: PathLike | Sequence[PathLike],
+    events: Paths,
     destination: PathLike,
-    labels: PathLike | Sequence[PathLike] = (),
+    labels: Paths = (),
     *,
     descriptions: PathLike | None = None,
     subject: str = "subject_id",
@@ -42,62 +46,120 @@ def import_csv(
     code: str = "code",
     value: str | None = None,
     text: str | None = None,
+    wide: bool = False,
+    skip_without_code: bool = False,
     label_subject: str | None = None,
     label_time: str = "prediction_time",
     label: str | None = None,
     kind: LabelKindName | None = None,
+    prediction_time: str | None = None,
+    time_of_day: str | None = None,
     date_order: DateOrder | None = None,
+    century: int | None = None,
     decimal: DecimalMark | None = None,
     time_unit: TimeUnit | None = None,
     leading_zeros: LeadingZeros | None = None,
+    encoding: str | None = None,
 ) -> CsvSummary:
-    """Write a MEDS root from tables in CSV, gzipped CSV or Parquet. Each label table becomes a task of its name.
+    """Write a MEDS root from tables, folders of them, or a YAML file that describes some. docs/import.md has the rest.
 
-    `subject` to `label` name columns. Nothing is written unless every row can be read.
+    Each label table becomes a task of its name. Nothing is written unless every row can be read.
     """
     # Check what can be checked before the events are read, which may take long.
-    root, spelling = Location.parse(destination), Spelling(date_order, decimal, time_unit, has_options=True)
-    event_files, label_sources = long_table.event_files(events), long_table.label_sources(labels)
+    root, after_start, clock = Location.parse(destination), *_checked_options(prediction_time, time_of_day, encoding)
     if root.is_file() or root.files():
         raise InputError(f"{root} is not empty. Choose a new folder, or delete this one first.")
-    described = read_description_table(long_table.tables_in(Location.parse(descriptions))[0]) if descriptions else {}
-    form = LabelFormat(kind, label, label_subject or subject, label_time, spelling, ids_as_source=True)
-    for source in label_sources.values():
-        long_table.check_label_columns(source, form)
+    sources, named = Sources(encoding), {"subject": subject, "time": time, "code": code, "value": value, "text": text}
+    for source in locations(events):
+        sources.add_events(
+            source, Columns.model_construct(None, wide=wide, skip_without_code=skip_without_code, **named)
+        )
+    if not sources.events:
+        raise InputError("No table of events is named. Give at least one.")
+    spelling = Spelling(date_order, decimal, time_unit or sources.time_unit, century, encoding, has_options=True)
+    form = LabelFormat(
+        kind, label, label_subject or sources.events[0][1].subject, label_time, spelling, ids_as_source=True
+    )
+    label_sources = label_tables.task_names(list(locations(labels)))
+    required = [form.subject, *filter(None, [label])]
+    label_files = {name: sources.tables_in(source, required, form.fix) for name, source in label_sources.items()}
+    described: dict[str, str] = {}
+    for table in sources.tables_in(Location.parse(descriptions), ["code"], "Add it.") if descriptions else ():
+        described |= read_description_table(table.file, encoding)
 
-    # The piles lie beside the result if that is local: the system's temporary folder is often small, or in memory.
+    # The events wait beside the result if that is local: the system's temporary folder is often small, or in memory.
     root.parent.make_private_folder()
     with tempfile.TemporaryDirectory(prefix=".import-", dir=root.parent.path if root.is_local else None) as scratch:
         # Read the events, and number their subjects.
-        reader = long_table.EventReader(ImportedIds(subject, leading_zeros), time, code, value, text, spelling)
-        pile_files = piles.deal((part for file in event_files for part in reader.read(file)), Path(scratch) / "pile")
-        if not reader.subjects:
-            raise InputError(f"{event_files[0]} has no rows below its header. Export the events again.")
-        subject_map = reader.ids.subject_map(list(reader.subjects))
-        ids = np.array([subject_map.numbers.get(name) or int(name) for name in reader.subjects], np.int64)
+        reader, spilled = EventReader(ImportedIds(leading_zeros), spelling), Path(scratch, "events")
+        labelled = {
+            table.file: label_tables.columns_of_labels(form) for files in label_files.values() for table in files
+        }
+        parts = (
+            part
+            for table, columns in sources.events
+            for part in reader.read(table, columns, labelled.get(table.file, []))
+        )
+        starts = shards.spill(parts, spilled)
+        if not len(starts):
+            raise InputError(f"{sources.events[0][0].file} has no rows below its header. Export the events again.")
+        subject_map = reader.ids.subject_map(has_times=reader.first_times != NO_EVENT)
+        ids = np.array([subject_map.numbers.get(name) or int(name) for name in reader.ids.subjects], np.int64)
 
         # Read the labels.
-        form = replace(form, subjects=subject_map)
-        tasks = {name: long_table.read_task(source, form, ids, reader.zones) for name, source in label_sources.items()}
-        long_table.check_zones(reader.zones)
-        is_utc = True in reader.zones
+        times = label_tables.PredictionTimes(form, reader, ids, after_start, clock)
+        form = replace(form, subjects=subject_map, read_times=times)
+        tasks = {
+            name: read_labels("--labels", label_sources[name], form, files=[table.file for table in files])
+            for name, files in label_files.items()
+        }
+        attributes = label_tables.attributes_of({name: (tasks[name], label_files[name]) for name in tasks}, form)
 
         # Write.
-        zone_note = tables.zone_note(is_utc)
+        zone_note = tables.zone_note("zoned" in reader.clocks)
         with writer.all_or_nothing(root):
-            event_count = piles.write_shards(root, pile_files, ids, pa.array(reader.codes, pa.string()), zone_note)
+            shards.write_shards(root, spilled, starts, ids, pa.array(reader.codes, pa.string()), zone_note)
             for name, task in tasks.items():
                 writer.write_labels(root, name, task.subject_id, task.prediction_time, task.value, task.kind, zone_note)
+            if attributes:
+                (root / writer.ATTRIBUTES_FILE).write_table(attributes, zone_note)
             if subject_map.numbers:
                 subject_map.write(root / "metadata" / MAP_FILE)
             codes = {name: described.get(name) for name in sorted(reader.codes)}
             writer.write_metadata(root, codes, {"dataset_name": root.name} | zone_note)
 
     notes = reader.notes()
-    if is_utc:
+    if "zoned" in reader.clocks:
         notes += ["Times were converted to UTC.", "Give a time zone to the times of later labels too."]
+    if prediction_time and reader.clocks.keys() - {"relative"}:
+        notes.append(f"Each prediction is {prediction_time} after its subject's first event.")
     if subject_map.numbers:
         notes.append(f"Ids that are not plain integers were numbered; metadata/{MAP_FILE} has the map.")
     if descriptions:
         notes.append(f"{len(described.keys() & codes):,} of the codes have a description.")
-    return CsvSummary(len(ids), event_count, len(codes), {name: task.describe() for name, task in tasks.items()}, notes)
+    if attributes:
+        notes.append(f"The labels' other columns are in {writer.ATTRIBUTES_FILE}, which no model reads.")
+    notes += reader.accounts
+    notes += [
+        f"{label_sources[name]}: {task.copies.sum():,} rows gave {len(task.value):,} labels."
+        for name, task in tasks.items()
+    ]
+    notes += [f"{file} was not read, as it is hidden or no table." for file in sources.unread]
+    in_words = {name: task.describe() for name, task in tasks.items()}
+    return CsvSummary(int(reader.has_events.sum()), int(starts[:, -1].sum()), len(codes), in_words, notes)
+
+
+def _checked_options(
+    prediction_time: str | None, time_of_day: str | None, encoding: str | None
+) -> tuple[int | None, int | None]:
+    """The first two in microseconds."""
+    try:
+        problem = "--encoding should be a name such as utf-8, utf-16 or cp1252."
+        codecs.lookup(encoding or "utf-8")
+        problem = "--time-of-day should be a time such as 23:59."
+        clock = None if time_of_day is None else datetime.datetime.strptime(time_of_day, "%H:%M")
+        problem = "--prediction-time should be a duration such as 30min, 24h or 7d."
+        after_start = None if prediction_time is None else duration_microseconds(prediction_time)
+    except (LookupError, ValueError):
+        raise InputError(problem) from None
+    return after_start, None if clock is None else clock.hour * HOUR + clock.minute * MINUTE

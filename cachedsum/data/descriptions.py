@@ -1,4 +1,4 @@
-"""Readable text for every code: the user's table, then codes.parquet, then MIMIC's dictionaries, then the code."""
+"""Readable text for every code: the user's table, then codes.parquet, then MIMIC's or OMOP's names, then the code."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
@@ -13,9 +14,10 @@ from cachedsum.data import tables
 from cachedsum.data.meds import Dataset
 from cachedsum.data.phrases import code_in_words, dictionary_key, phrase_for
 
-SOURCES = ("user table", "codes.parquet", "MIMIC dictionaries", "own words")
+SOURCES = ("user table", "codes.parquet", "MIMIC dictionaries", "OMOP concepts", "own words")
 
 _ICD_COLUMNS = ("icd_version", "icd_code", "long_title")
+_CONCEPT_COLUMNS = ("vocabulary_id", "concept_code", "concept_name")
 _DICTIONARIES = {
     "d_items": ("item", ("itemid", "label")),
     "d_labitems": ("item", ("itemid", "label")),
@@ -40,15 +42,19 @@ class Glossary:
     user: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     mimic: dict[tuple[str, ...], str] = field(default_factory=dict)
+    concept_tables: list[Location] = field(default_factory=list)
+    """OMOP's. They have millions of rows, so only the wanted names are kept."""
 
     @classmethod
     def load(cls, dataset: Dataset, sources: Sequence[Location]) -> "Glossary":
-        """Each source is a table of code and description, a MIMIC dictionary, or a folder of such dictionaries."""
+        """Each source is a table of code and description, OMOP's concepts, or MIMIC's dictionaries or their folder."""
         glossary = cls()
         for source in sources:
             for file in _files_of(source):
                 if _stem(file) in _DICTIONARIES:
                     glossary.mimic = _read_dictionary(file) | glossary.mimic
+                elif _stem(file) == "concept" and _has_concepts(file):
+                    glossary.concept_tables.append(file)
                 else:
                     glossary.user = read_description_table(file) | glossary.user
         if codes_file := dataset.metadata_file("codes.parquet"):
@@ -56,14 +62,17 @@ class Glossary:
         return glossary
 
     def describe(self, codes: Sequence[str]) -> Described:
-        described = [self._describe(code) for code in codes]
+        concepts = {code: name for file in self.concept_tables for code, name in _concept_names(file, codes)}
+        described = [self._describe(code, concepts) for code in codes]
         return Described([text for text, _ in described], [source for _, source in described])
 
-    def _describe(self, code: str) -> tuple[str, str]:
+    def _describe(self, code: str, concepts: dict[str, str]) -> tuple[str, str]:
         if code in self.user:
             return self.user[code], "user table"
         if code in self.metadata:
             return self.metadata[code], "codes.parquet"
+        if code in concepts:
+            return concepts[code], "OMOP concepts"
         name = self.mimic.get(dictionary_key(code) or ())
         return phrase_for(code, name), "MIMIC dictionaries" if name else "own words"
 
@@ -104,9 +113,32 @@ def _read_dictionary(file: Location) -> dict[tuple[str, ...], str]:
     return names
 
 
-def read_description_table(file: Location) -> dict[str, str]:
+def _has_concepts(file: Location) -> bool:
+    """A user's own table may have that name too."""
+    try:
+        return bool(tables.TableFile.open(file, _CONCEPT_COLUMNS))
+    except InputError:
+        return False
+
+
+def _concept_names(file: Location, codes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Converters write a concept as `SNOMED/123` or `SNOMED//123`."""
+    spelt = {code.replace("//", "/", 1): code for code in codes}
+    # Athena separates by tabs, and leaves the quotes in a name as they are.
+    for part in (
+        tables.TableFile.open(file, _CONCEPT_COLUMNS, tabs_have_quotes=False).parts(_CONCEPT_COLUMNS) if spelt else ()
+    ):
+        vocabulary, concept, name = (tables.cast_column(file, part, column, pa.string()) for column in _CONCEPT_COLUMNS)
+        keys = pc.binary_join_element_wise(vocabulary, concept, "/")
+        is_wanted = pc.and_(pc.is_in(keys, pa.array(spelt)), name.is_valid())
+        yield from zip(
+            map(spelt.__getitem__, keys.filter(is_wanted).to_pylist()), name.filter(is_wanted).to_pylist(), strict=True
+        )
+
+
+def read_description_table(file: Location, encoding: str | None = None) -> dict[str, str]:
     texts: dict[str, str] = {}
-    table = tables.read_table(file, ["code", "description"])
+    table = tables.TableFile.open(file, ["code", "description"], encoding=encoding).read(["code", "description"])
     is_orphan = table["code"].is_null().to_numpy() & table["description"].is_valid().to_numpy()
     tables.refuse_rows(file, table, is_orphan, "`code` is empty. Fill it in or remove the row.")
     for index, (code, description) in enumerate(_rows(file, table)):

@@ -1,7 +1,8 @@
 """A task's label rows, from a table or a folder of tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import assert_never
 
 import numpy as np
@@ -13,19 +14,20 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.label_kinds import Binary, LabelKind, Multiclass, Regression
-from cachedsum.data.spelling import Numbers, Spelling, Times, is_missing
+from cachedsum.data.spelling import Numbers, Spelling, is_missing
 from cachedsum.data.subjects import SubjectMap
+from cachedsum.data.times import Times
 
 MAX_CLASSES = 1_000
 
-_VALUE_COLUMNS = ("boolean_value", "categorical_value", "float_value", "integer_value", "label")
+VALUE_COLUMNS = ("boolean_value", "categorical_value", "float_value", "integer_value", "label")
 _KIND_OF_COLUMN: dict[str, LabelKindName] = {
     "boolean_value": "binary",
     "categorical_value": "multiclass",
     "float_value": "regression",
 }
 _MOST_INTEGER_CLASSES = 10
-_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+_TRUE, _FALSE = r"true|t|yes|y|1([.,]0*)?(e\+?0+)?", r"false|f|no|n|0([.,]0*)?(e\+?0+)?"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class LabelFormat:
     spelling: Spelling = field(default_factory=Spelling)
     subjects: SubjectMap = field(default_factory=lambda: SubjectMap({}))
     ids_as_source: bool = False
+    read_times: Callable[[Times, pa.Table, np.ndarray], np.ndarray] | None = None
+    """An import has its own way to each row's time, given the row's subject. The table then needs no column for it."""
 
     @property
     def fix(self) -> str:
@@ -81,12 +85,18 @@ class Labels(LabelRows):
         return f"{len(self.value):,} {self.kind.name} labels, {distribution}"
 
 
-def read_labels(what: str, source: Location, form: LabelFormat | None = None, known: LabelKind | None = None) -> Labels:
+def read_labels(
+    what: str,
+    source: Location,
+    form: LabelFormat | None = None,
+    known: LabelKind | None = None,
+    files: list[Location] | None = None,
+) -> Labels:
     """`what` names the setting that gave `source`. Rows to predict have a `known` kind, and need no outcome yet."""
     form = form or LabelFormat()
     if not source.exists():
         raise InputError(f"{what}: {source} does not exist. Point it at a label file, or a folder of them.")
-    files = tables.files_of(source)
+    files = files or tables.files_of(source)
     rows, outcomes, column = _read_files(what, source, files, form, needs_outcomes=known is None)
     has_outcome = outcomes[column].is_valid().to_numpy()
     if known is None:
@@ -112,18 +122,21 @@ def _read_files(
 ) -> tuple[LabelRows, pa.Table, str]:
     parts, cells, zones, columns = [], [], {}, dict[str, Location]()
     text_metadata: dict[bytes, bytes] | None = None
-    candidates = [form.column] if form.column else _VALUE_COLUMNS
+    candidates = [form.column] if form.column else VALUE_COLUMNS
     for number, file in enumerate(files):
-        table = tables.read_table(file, [form.subject, form.time], candidates, form.fix)
+        required = [form.subject] if form.read_times else [form.subject, form.time]
+        opened = tables.TableFile.open(file, required, form.fix, form.spelling.encoding)
+        table = opened.read([form.subject, form.time, *candidates])
         if not len(table):
             continue
-        times = Times(file, form.time, form.spelling, scan=[table].copy)
-        time = times.read(table)
+        subject = form.subjects.read(file, table, form.subject, form.ids_as_source)
+        times = Times(file, form.spelling, scan=partial(opened.parts, [form.time]))
+        time = form.read_times(times, table, subject) if form.read_times else times.read(table, form.time)
         fix = "Fill it in; in an ACES task, give one window an `index_timestamp`."
         tables.refuse_rows(file, table, time == tables.STATIC, f"`{form.time}` is empty. {fix}")
         zones[times.zone] = file
         origin = np.column_stack([np.full(len(table), number), table[tables.ROW].to_numpy()])
-        parts.append((form.subjects.read(file, table, form.subject, form.ids_as_source), time, origin))
+        parts.append((subject, time, origin))
         # ACES writes all four value columns and leaves the unused ones null.
         filled = {name: _texts(file, table, name) for name in candidates if name in table.column_names}
         filled = {name: texts for name, texts in filled.items() if texts.null_count < len(texts)}
@@ -172,7 +185,7 @@ def _interpret(
     name = stated or _guess_kind(rows, table, column, form)
     match name:
         case "binary":
-            is_bad = is_given & ~_is_one_of(cells, _TRUE + _FALSE)
+            is_bad = is_given & ~_is_one_of(cells, _TRUE, _FALSE)
             rows.refuse(is_bad, f"`{column}` is neither true nor false, 1 nor 0. Correct it.")
             return _is_one_of(cells, _TRUE), Binary()
         case "regression":
@@ -187,20 +200,21 @@ def _interpret(
 
 
 def _guess_kind(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> LabelKindName:
-    if _is_one_of(table[column].combine_chunks(), _TRUE + _FALSE).all():
+    if _is_one_of(table[column].combine_chunks(), _TRUE, _FALSE).all():
         return "binary"
     numbers, is_text = _numbers(rows, table, column, form)
     are_few_integers = (numbers == numbers.round()).all() and len(np.unique(numbers)) <= _MOST_INTEGER_CLASSES
     return "multiclass" if is_text.all() or are_few_integers else "regression"
 
 
-def _is_one_of(cells: pa.Array, words: tuple[str, ...]) -> np.ndarray:
-    return pc.is_in(pc.utf8_lower(cells), pa.array(words)).to_numpy(False)
+def _is_one_of(cells: pa.Array, *patterns: str) -> np.ndarray:
+    is_match = pc.match_substring_regex(cells, f"^({'|'.join(patterns)})$", ignore_case=True)
+    return is_match.fill_null(False).to_numpy(False)
 
 
 def _numbers(rows: LabelRows, table: pa.Table, column: str, form: LabelFormat) -> tuple[np.ndarray, np.ndarray]:
     spelling = replace(form.spelling, decimal=".") if b"decimal" in (table.schema.metadata or {}) else form.spelling
-    return Numbers(rows.files[0], column, spelling, scan=[table].copy).read(table)
+    return Numbers(rows.files[0], spelling, scan=[table].copy).read(table, column)
 
 
 def _classes(rows: LabelRows, cells: pa.Array, column: str, known: LabelKind | None) -> tuple[np.ndarray, LabelKind]:

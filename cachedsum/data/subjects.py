@@ -11,12 +11,11 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import hash_texts
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
-from cachedsum.data.spelling import is_missing
+from cachedsum.data.spelling import is_missing, matches
 
 MAP_FILE = "subject_id_map.parquet"
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
-_LARGEST_EXACT_FLOAT = 2**53
 _FIRST_HASHED_NUMBER = np.uint64(2**62)  # far above any id that a hospital counts up to
 
 
@@ -25,12 +24,12 @@ def id_texts(file: Location, table: pa.Table, name: str) -> tuple[pa.Array, np.n
     tables.refuse_nulls(file, table, name)
     rounded = f"`{name}` has been rounded, as a spreadsheet does to long numbers. Export the ids again, as text."
     if pa.types.is_floating(table[name].type):
-        tables.refuse_rows(file, table, ~(abs(table[name].to_numpy()) < _LARGEST_EXACT_FLOAT), rounded)
-        table = pa.table({name: tables.cast_column(file, table, name, pa.int64())})
+        table = pa.table({name: tables.integers(file, table, name)})
     texts, index = tables.distinct_texts(file, table, name)
     is_rounded = pc.match_substring_regex(texts, r"^\d([.,]\d+)?[eE]\+\d+$").to_numpy(False)
     tables.refuse_rows(file, table, is_rounded[index], rounded)
-    tables.refuse_rows(file, table, is_missing(texts)[index], f"`{name}` is empty. Fill it in or remove the row.")
+    is_empty = is_missing(texts) & ~matches(texts, "^NA$")  # which can be someone's initials
+    tables.refuse_rows(file, table, is_empty[index], f"`{name}` is empty. Fill it in or remove the row.")
     return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1"), index
 
 

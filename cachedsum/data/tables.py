@@ -1,7 +1,13 @@
 """Reading users' tables, with errors that name the file, the column and the row."""
 
-from collections.abc import Iterator, Sequence
+import codecs
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +16,7 @@ import pyarrow.parquet as pq
 
 from cachedsum.base.errors import InputError, explain, is_s3_failure
 from cachedsum.base.storage import Location
-from cachedsum.data import delimited
+from cachedsum.data import delimited, workbook
 from cachedsum.data.delimited import ROW
 
 STATIC = np.iinfo(np.int64).min
@@ -23,6 +29,7 @@ ZONE_NOTE = "cachedsum.time_zone"
 
 _RENAME = "Add or rename the column."
 _BATCH_ROWS = 250_000
+_SAMPLED_BYTES = 1 << 20
 
 
 @contextmanager
@@ -36,14 +43,23 @@ def _parquet(file: Location) -> Iterator[pa.NativeFile]:
         raise InputError(f"{file} cannot be read as Parquet ({error}). Write or copy it again.") from None
 
 
-def _stored_names(
-    file: Location, names: list[str], required: Sequence[str], optional: Sequence[str], fix: str = _RENAME
+def find_columns(
+    file: Location, names: Sequence[str], required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME
 ) -> dict[str, str]:
-    found = delimited.find_columns(file, names, [*required, *optional])
-    for column in required:
-        if column not in found:
+    """The stored name of each wanted column that is there: its exact name, or else in any letter case and spacing."""
+    found, spellings = {}, defaultdict[str, list[str]](list)
+    for name in names:
+        spellings[delimited.standard_name(name)].append(name)
+    for column in (*required, *optional):
+        alike = spellings[delimited.standard_name(column)]
+        matches = [name for name in alike if name.strip() == column] or alike
+        if len(matches) > 1:
+            raise InputError(f"{file} has {len(matches)} columns named `{column}`. Rename or remove all but one.")
+        if matches:
+            found[column] = matches[0]
+        elif column in required:
             raise InputError(f"{file} has no column `{column}`; it has {', '.join(names)}. {fix}")
-    return {column: names[at] for column, at in found.items()}
+    return found
 
 
 def zone_note(is_utc: bool) -> dict[str, str]:
@@ -65,7 +81,7 @@ def read_parquet(file: Location, required: Sequence[str], optional: Sequence[str
         metadata = pq.read_metadata(source)
         if not metadata.num_rows:
             return pa.table({name: pa.nulls(0) for name in required})
-        wanted = _stored_names(file, metadata.schema.to_arrow_schema().names, required, optional)
+        wanted = find_columns(file, metadata.schema.to_arrow_schema().names, required, optional)
         repetitive = [wanted[name] for name in ("code", "text_value") if name in wanted]
         reader = pq.ParquetFile(source, metadata=metadata, read_dictionary=repetitive)
         table = reader.read(list(wanted.values()), use_threads=False).rename_columns(list(wanted))
@@ -78,28 +94,107 @@ def files_of(source: Location) -> list[Location]:
 
 
 def read_table(file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME) -> pa.Table:
-    """A whole table with the column `ROW`: Parquet, or delimited text, whose cells are strings."""
-    return pa.concat_tables(stream_table(file, required, optional, fix))
+    return TableFile.open(file, required, fix).read([*required, *optional])
 
 
-def stream_table(
-    file: Location, required: Sequence[str], optional: Sequence[str] = (), fix: str = _RENAME
-) -> Iterator[pa.Table]:
-    """`read_table` in parts, of which there is at least one."""
-    if not file.name.lower().endswith((".parquet", ".pq")):
-        yield from delimited.stream(file, required, optional, fix)
-        return
+@dataclass(frozen=True)
+class TableFile:
+    """A user's table in Parquet, Excel's format or delimited text. In the last two, all cells are strings."""
+
+    file: Location
+    names: list[str]
+    _stream: Callable[[list[str]], Iterator[pa.Table]]
+    remark: str = ""
+    """What the user may want to know of how it is read."""
+
+    @classmethod
+    def open(
+        cls,
+        file: Location,
+        required: Sequence[str],
+        fix: str = _RENAME,
+        encoding: str | None = None,
+        tabs_have_quotes: bool = True,
+    ) -> Self:
+        """`fix` is the advice for a missing column."""
+        if file.name.lower().endswith((".parquet", ".pq")):
+            with _parquet(file) as source:
+                metadata = pq.read_metadata(source)
+            names = metadata.schema.to_arrow_schema().names if metadata.num_rows else list(required)
+            find_columns(file, names, required, fix=fix)
+            return cls(file, names, partial(_stream_parquet, file))
+        find_header = partial(delimited.find_header, str(file), required=required, fix=fix)
+        with _text(file):
+            if file.name.lower().endswith(".xlsx"):
+                content, header, remark = workbook.find_sheet(file, find_header)
+                return cls(
+                    file,
+                    header.names,
+                    lambda _: delimited.stream(str(file), lambda: pa.BufferReader(content), header),
+                    remark,
+                )
+            encoding = codecs.lookup(encoding or _encoding_of(file)).name
+
+            def open_text() -> pa.NativeFile:
+                return pa.transcoding_input_stream(file.stream(), encoding, "utf-8")
+
+            with open_text() as text:
+                header = find_header(text.read(delimited.HEAD_BYTES))
+        header = replace(header, has_quotes=tabs_have_quotes or header.delimiter != "\t")
+        remark = "" if encoding.startswith("utf") else f"It was read as {encoding}."
+        return cls(file, header.names, lambda _: delimited.stream(str(file), open_text, header), remark)
+
+    def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """At least one. Each has those of the columns that the file has, under these names, and `ROW`."""
+        stored = find_columns(self.file, self.names, (), columns) | {ROW: ROW}
+        with _text(self.file):
+            for part in self._stream(list(set(stored.values()) - {ROW})):
+                yield (
+                    part.select(list(stored.values()))
+                    .rename_columns(list(stored))
+                    .replace_schema_metadata(part.schema.metadata)
+                )
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return pa.concat_tables(self.parts(columns))
+
+
+def _encoding_of(file: Location) -> str:
+    from charset_normalizer import from_bytes
+
+    with file.stream() as stream:
+        head = stream.read(_SAMPLED_BYTES)
+    whole_lines = head if len(head) < _SAMPLED_BYTES else head.rpartition(b"\n")[0]
+    # Other code pages cannot be told from these by a few letters, and have to be named.
+    if not (guess := from_bytes(whole_lines, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()):
+        raise UnicodeError
+    return guess.encoding
+
+
+@contextmanager
+def _text(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise delimited.NoTableError(
+            f"{file} is not text in one encoding that is known. Save it as CSV in UTF-8, or give `import csv` its "
+            "encoding, as in --encoding cp1252."
+        ) from None
+    except OSError as error:
+        if not re.search("zlib|bz2|Truncated", str(error)):
+            raise
+        raise InputError(f"{file} cannot be decompressed ({error}). Copy it again, or correct its name.") from None
+
+
+def _stream_parquet(file: Location, columns: list[str]) -> Iterator[pa.Table]:
     with _parquet(file) as source:
         reader, count = pq.ParquetFile(source, pre_buffer=False), 0
         if not reader.metadata.num_rows:
-            yield pa.table({name: pa.nulls(0) for name in required} | {ROW: np.empty(0, np.int64)})
-            return
-        wanted = _stored_names(file, reader.schema_arrow.names, required, optional, fix)
-        for batch in reader.iter_batches(_BATCH_ROWS, columns=list(set(wanted.values()))):
-            numbers = count + 1 + np.arange(len(batch))
+            yield pa.table({name: pa.nulls(0) for name in columns} | {ROW: np.empty(0, np.int64)})
+        for batch in reader.iter_batches(_BATCH_ROWS, columns=columns) if reader.metadata.num_rows else ():
+            part = pa.table(batch).append_column(ROW, [count + 1 + np.arange(len(batch))])
             count += len(batch)
-            part = pa.table({name: batch[stored] for name, stored in wanted.items()} | {ROW: numbers})
-            yield _with_noted_zone(part, reader.metadata)
+            yield _with_noted_zone(part.replace_schema_metadata(), reader.metadata)
 
 
 def row_number(table: pa.Table, index: int) -> int:
@@ -142,6 +237,15 @@ def refuse_nulls(file: Location, table: pa.Table, name: str) -> None:
 
 def integers(file: Location, table: pa.Table, name: str) -> np.ndarray:
     refuse_nulls(file, table, name)
+    if pa.types.is_floating(table[name].type):
+        numbers = table[name].to_numpy()
+        refuse_rows(file, table, np.isnan(numbers), f"`{name}` is NaN. Fill it in or remove the row.")
+        is_exact = (numbers == numbers.round()) & (abs(numbers) <= 2 ** (np.finfo(numbers.dtype).nmant + 1))
+        refuse_rows(file, table, ~is_exact, f"`{name}` has a fraction, or has been rounded. Store the ids as integers.")
+    elif is_text(table[name]):
+        texts, index = distinct_texts(file, table, name)
+        is_whole = pc.match_substring_regex(texts, r"^-?\d{1,19}$").to_numpy(False)[index]
+        refuse_rows(file, table, ~is_whole, f"`{name}` is not a whole number. `cachedsum import csv` numbers such ids.")
     return cast_column(file, table, name, pa.int64()).to_numpy()
 
 
@@ -155,8 +259,14 @@ def numeric_values(file: Location, table: pa.Table) -> np.ndarray:
 def microseconds(file: Location, table: pa.Table, name: str) -> np.ndarray:
     """A time column as int64, in UTC if it has a zone, with `STATIC` for null."""
     kind = table[name].type
-    if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_null(kind)):
-        raise InputError(f"{file}: column `{name}` is {kind}, and should be a timestamp. Convert it.")
+    if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+        what = "a duration" if pa.types.is_duration(kind) else "text" if is_text(table[name]) else f"of the type {kind}"
+        fix = "Convert the column, or let `cachedsum import csv` do that."
+        refuse_rows(file, table, table[name].is_valid().to_numpy(), f"`{name}` is {what}, and not a timestamp. {fix}")
+        return np.full(len(table), STATIC)
+    if getattr(kind, "unit", "") in ("s", "ms"):
+        seconds = table[name].cast(pa.timestamp("s"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
+        refuse_rows(file, table, abs(seconds) > 4e11, f"`{name}` is over 10,000 years from today. Check its unit.")
     return table[name].cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(STATIC).to_numpy()
 
 

@@ -11,6 +11,8 @@ from cachedsum.data.label_kinds import Binary, LabelKind
 from cachedsum.data.tables import STATIC
 
 MEDS_VERSION = "0.4.1"
+ATTRIBUTES_FILE = "metadata/attributes.parquet"
+"""What is known of subjects beside their events. No model reads it."""
 
 
 @contextmanager
@@ -47,7 +49,8 @@ def write_events(
     if text is not None:
         columns["text_value"] = text
     # Without Arrow's own schema, dictionary-encoded codes read back as the plain strings that MEDS asks for.
-    file.write_table(pa.table(columns), notes, store_schema=False, compression="zstd")
+    options = {"use_dictionary": ["subject_id", "code", "text_value"], "write_statistics": ["subject_id", "time"]}
+    file.write_table(pa.table(columns), notes, store_schema=False, compression="zstd", **options)
 
 
 def write_labels(

@@ -82,6 +82,13 @@ _DESCRIPTIONS = {
     "WBC": "White blood cell count (cells/nL)",
 }
 
+_SCORES = ("SAPS-I", "SOFA")
+_ATTRIBUTES = pa.schema(
+    {"subject_id": pa.int64()}
+    | dict.fromkeys((*_SCORES, "age"), pa.float64())
+    | dict.fromkeys(("sex", "icu_type"), pa.string())
+)
+
 Event = tuple[int, str, float]
 
 
@@ -92,6 +99,7 @@ class Stays:
     columns_by_set: dict[str, tuple[np.ndarray, np.ndarray, pa.Array, np.ndarray]] = field(default_factory=dict)
     """Each event's subject, time, code and value."""
     died: dict[int, bool] = field(default_factory=dict)
+    attributes: dict[int, dict[str, float | str]] = field(default_factory=dict)
     unnamed_rows: int = 0
 
 
@@ -121,7 +129,7 @@ def find_sets(source: Location) -> dict[str, Location]:
 
 
 def check_destination(root: Location, sets: dict[str, Location]) -> None:
-    written = {f"labels/{TASK}/0.parquet", *(f"data/set-{name}.parquet" for name in sets)}
+    written = {f"labels/{TASK}/0.parquet", writer.ATTRIBUTES_FILE, *(f"data/set-{name}.parquet" for name in sets)}
     record_files.check_destination(root, _ABOUT["dataset_name"], written)
 
 
@@ -138,7 +146,8 @@ def read_stays(source: Location, sets: dict[str, Location]) -> Stays:
                 raise InputError(f"{place} has no row in {outcomes_file}. Download both again.")
             if record_id in stays.died:
                 raise InputError(f"{place} repeats an earlier file's RecordID. Remove the copy.")
-            stays.died[record_id], events_by_stay[record_id] = outcomes[record_id], events
+            (stays.died[record_id], scores), events_by_stay[record_id] = outcomes[record_id], events
+            stays.attributes[record_id] = scores | _descriptors(events)
         if not events_by_stay:
             raise InputError(f"{location} holds no record files. Download it again.")
         stays.columns_by_set[name] = _columns(events_by_stay)
@@ -146,24 +155,40 @@ def read_stays(source: Location, sets: dict[str, Location]) -> Stays:
 
 
 def write_meds(root: Location, stays: Stays) -> None:
-    for folder in ("data", "labels"):
-        (root / folder).keep_from_uploads()
+    root.keep_from_uploads()
     for name, columns in stays.columns_by_set.items():
         writer.write_events(root / f"data/set-{name}.parquet", *columns)
     subjects = np.array(sorted(stays.died))
     labels = np.array([stays.died[subject] for subject in subjects.tolist()])
     writer.write_labels(root, TASK, subjects, np.full(len(subjects), _PREDICTION_TIME), labels)
+    attributes = [{"subject_id": subject, **stays.attributes[subject]} for subject in subjects.tolist()]
+    (root / writer.ATTRIBUTES_FILE).write_table(pa.Table.from_pylist(attributes, _ATTRIBUTES))
     writer.write_metadata(root, _DESCRIPTIONS, _ABOUT)
 
 
-def _read_outcomes(file: Location) -> dict[int, bool]:
+def _read_outcomes(file: Location) -> dict[int, tuple[bool, dict[str, float | str]]]:
+    """Whether each stay ended in death, and those of its clinical scores that are known."""
     if not file.is_file():
         raise InputError(f"{file} is missing. Put it beside its set, or add --download.")
-    table = tables.read_table(file, ["recordid", "in-hospital_death"])
+    table = tables.read_table(file, ["recordid", "in-hospital_death"], _SCORES)
     record_ids = tables.integers(file, table, "recordid")
     death = table["in-hospital_death"].fill_null("").to_numpy()
     tables.refuse_rows(file, table, ~np.isin(death, ["0", "1"]), "In-hospital_death is neither 0 nor 1. Correct it.")
-    return dict(zip(record_ids.tolist(), death == "1", strict=True))
+    names = [name for name in _SCORES if name in table.column_names]
+    rows = pa.table(
+        {"": record_ids} | {name: tables.cast_column(file, table, name, pa.float64()) for name in names}
+    ).to_pylist()
+    scores = [{name: row[name] for name in names if row[name] != -1} for row in rows]
+    return dict(zip(record_ids.tolist(), zip(death == "1", scores, strict=True), strict=True))
+
+
+def _descriptors(events: list[Event]) -> dict[str, float | str]:
+    names, found = {"Age": "age", "GENDER": "sex", "ICU_TYPE": "icu_type"}, dict[str, float | str]()
+    for _, code, value in events[: len(_DESCRIPTORS)]:
+        kind, _, category = code.partition("//")
+        if kind in names:
+            found[names[kind]] = category or value
+    return found
 
 
 def _parse_record(content: bytes, place: str, stays: Stays) -> tuple[int, list[Event]]:

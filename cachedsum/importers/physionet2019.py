@@ -119,7 +119,7 @@ def write_meds(root: Location, stays: dict[int, Stay]) -> None:
         f"data/{number}.parquet": list(subjects)
         for number, subjects in groupby(stays, lambda subject: subject // _NUMBERS_PER_SHARD)
     }
-    written = {*shards, f"labels/{TASK}/0.parquet", "metadata/attributes.parquet"}
+    written = {*shards, f"labels/{TASK}/0.parquet", writer.ATTRIBUTES_FILE}
     record_files.check_destination(root, _ABOUT["dataset_name"], written)
     root.keep_from_uploads()
 
@@ -135,7 +135,7 @@ def write_meds(root: Location, stays: dict[int, Stay]) -> None:
     subject, time, label = joined(list(stays), "label_time", "label")
     writer.write_labels(root, TASK, subject, time, label)
     attributes = {"subject_id": list(stays), "hospital": [stay.hospital for stay in stays.values()]}
-    (root / "metadata/attributes.parquet").write_table(pa.table(attributes))
+    (root / writer.ATTRIBUTES_FILE).write_table(pa.table(attributes))
     writer.write_metadata(root, _DESCRIPTIONS, _ABOUT)
 
 

@@ -87,7 +87,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, content):
         (b"code,description\nA,x\nA,y", "row 3: this code has another description"),
         (b"code,description\nA,x, y", "row 2: the header has 2 cells, and this row 3"),
         (b'code,description\nA,"x\nB,y', "quote that is not closed"),
-        ("code,description\nA,é".encode("latin-1"), "not UTF-8"),
+        (b"code,description\nA,\x81\x8d", "not text in one encoding"),
     ],
 )
 def test_a_doubtful_table_is_refused(tmp_path, content, message):

@@ -122,9 +122,15 @@ BAD = {
     "is not a MEDS root": lambda root: shutil.rmtree(root / "data"),
     "0.parquet has no column `code`": lambda root: edit(root, DATA, lambda table: table.drop_columns("code")),
     "0.parquet cannot be read as Parquet": lambda root: (root / DATA).write_text("subject_id,time,code"),
-    "`time` is string, and should be a timestamp": retype(DATA, "time", pa.string()),
-    "`subject_id` is string, and should be int64": lambda root: column(
+    "row 3.*`time` is text, and not a timestamp": retype(DATA, "time", pa.string()),
+    "row 1.*`subject_id` is not a whole number": lambda root: column(
         root, DATA, "subject_id", lambda ids: pa.array(f"P{number}" for number in ids.to_pylist())
+    ),
+    "row 2: `subject_id` is NaN": lambda root: column(
+        root, DATA, "subject_id", lambda ids: pa.array(np.where(np.arange(len(ids)) == 1, np.nan, ids))
+    ),
+    "`time` is a duration, and not a timestamp": lambda root: column(
+        root, DATA, "time", lambda times: pc.subtract(times, pa.scalar(at(0)))
     ),
     r"row [\d,]+: `code` is empty": append(DATA, EVENTS, (FIRST_SUBJECT, at(1), None, None)),
     "holds no label rows": lambda root: write(root / LABEL, LABELS.empty_table()),

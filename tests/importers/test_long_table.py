@@ -11,7 +11,7 @@ import cachedsum
 from cachedsum.base.storage import Location
 from cachedsum.data import delimited
 from cachedsum.data.predictions import label_table
-from cachedsum.importers import piles
+from cachedsum.importers import shards
 from tests.helpers import cachedsum_cli, prepare, random_records, write_meds
 
 EVENTS = """subject_id,time,code,value
@@ -65,6 +65,16 @@ SAME = {
     "day first": with_times("13/01/2024 14:30", "01/02/2024 8:05", "2/1/2024"),
     "month first": with_times("1/13/2024 2:30 PM", "2/1/2024 8:05:00 am", "1/2/2024 12:00 AM"),
     "month names": with_times("13JAN2024:14:30:00", '"Feb 1, 2024 08:05"', "2 January 2024"),
+    "HL7": with_times("202401131430", "20240201080500.000", "20240102T000000"),
+    "UTF-16": SEMICOLONS.replace(";", "\t").encode("utf-16"),
+    "old Mac line ends": EVENTS.replace("\n", "\r"),
+    "two columns of values": replaced(
+        ("code,value", "code,numeric_value,value"),
+        ("F,", "F,,"),
+        ("1234.5", "1234.5,1234.5"),
+        (",irr", ",,irr"),
+        (",-0", ",,-0"),
+    ),
     "ISO with T": with_times("2024-01-13T14:30", "2024/02/01 08:05:00.000", "20240102"),
 }
 
@@ -84,7 +94,7 @@ AMBIGUOUS_NUMBERS = replaced(("1234.5", "1.234"), ("-0.25", "7"), text=SEMICOLON
 BAD = {
     "row 3: `time` could have the day or the month first.*--date-order": AMBIGUOUS_DATES,
     "row 4: `time` is not a date in the order dmy": with_times("13/01/2024", "02/14/2024", "01/01/2024"),
-    "row 3: `time` has a year of two digits": with_times("13/01/24", *TIMES[1:]),
+    "row 3: `time` has a year of two digits.*--century": with_times("13/01/24", *TIMES[1:]),
     "row 3: `time` is a number.*--time-unit": with_times("1.5", "2", "3"),
     "row 5: `time` is not a date": with_times(*TIMES[:2], "2024-02-30"),
     "only some of `time` have a time zone": with_times(TIMES[0] + "Z", *TIMES[1:]),
@@ -95,7 +105,7 @@ BAD = {
     "row 7: `code` is empty": replaced(("\n7654301,2024-01-02 00:00:00,HR", "\n\n \n7654301,2024-01-02 00:00:00,")),
     "row 4: the header has 4 cells, and this row 5": replaced(('"', "")),
     "row 5: the header has 4 cells, and this row 3": EVENTS.removesuffix(",-0.25\n"),
-    "row 3: not valid CSV": replaced(("1234.5", '"1234.5'), ('"Rhythm, atrial"', "R")),
+    "row 3: a quote runs on over": replaced(("1234.5", '"1234.5'), ('"Rhythm, atrial"', "R")),
     "no header row with the columns subject_id, time, code; it has id, time": replaced(("subject_id", "id")),
     "no header row with the columns subject_id, time, code. Name": EVENTS.partition("\n")[2],
     "code. Name your": "id,at,item,note\n7654301,2024-01-01,Code,DNR",
@@ -104,7 +114,14 @@ BAD = {
     "row 3: `subject_id` differs from another row's in its leading zeros": replaced(("7654302", "07654301")),
     "2 columns named `code`": replaced(("code,value", "code,code")),
     "has no rows below its header": EVENTS.partition("\n")[0],
-    "not UTF-8": replaced(("HR", "Fréquence")).encode("latin-1"),
+    "not text in one encoding.*--encoding": (EVENTS + "7654301,,A,1\n" * 99_999).encode() + b"7654301,,\xb5,1",
+    "row 3: `time` has no date.*--time-unit hours": with_times("48:00", "01:30", "00:07"),
+    "row 4.*`time` is not a duration": with_times("24h", *TIMES[1:]),
+    "row 4: `time` is not a date": with_times(TIMES[0], "24h", TIMES[2]),
+    "count from a start, and those in .*task.csv are dates": with_times("24h", "1h", "2h"),
+    "row 3: `subject_id` is empty": replaced(("7654302", "NA")),
+    "row 3: a quote runs on": replaced(("1234.5", '"1234.5'), ('"Rhythm, atrial",irregular', 'R,5"')),
+    "row 4 is longer than 4 MB": replaced(("irregular", "x" * 20_000_000)),
     "task.csv, row 3: `subject_id` is none of the event table's ids": replaced(("7654302", "7654303")),
 }
 
@@ -122,6 +139,10 @@ def test_what_is_doubtful_is_refused_and_nothing_is_written(tmp_path, message):
     [
         (AMBIGUOUS_DATES, {"date_order": "mdy"}, (datetime(2024, 3, 1, 14, 30), "NA", 1234.5)),
         (AMBIGUOUS_NUMBERS, {"decimal": ","}, (datetime(2024, 1, 13, 14, 30), "NA", 1234)),
+        (with_times("1/13/24 14:30", *TIMES[1:]), {"century": 1930}, EXPECTED[-1][1:4]),
+        (with_times("45304.6041667", "45323", "45293"), {"time_unit": "excel"}, EXPECTED[-1][1:4]),
+        (replaced((",NA,", ",Натрий,")).encode("cp1251"), {"encoding": "cp1251"}, (EXPECTED[-1][1], "Натрий", 1234.5)),
+        (replaced((",NA,", ",Température °C,")).encode("cp1252"), {}, (EXPECTED[-1][1], "Température °C", 1234.5)),
     ],
 )
 def test_an_option_settles_it(tmp_path, events, options, last):
@@ -161,9 +182,9 @@ def test_the_command_maps_text_ids_and_keeps_the_map_for_later_labels(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_many_blocks_and_piles_give_the_same_task_as_meds(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2_000)
-    monkeypatch.setattr(piles, "MAX_EVENTS_PER_PILE", 50)
+def test_many_blocks_and_shards_give_the_same_task_as_meds(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 2_000)
+    monkeypatch.setattr(shards, "_EVENTS_PER_SHARD", 50)
     events, labels = random_records(0, subjects=60)
     events = [events[index] for index in np.random.default_rng(0).permutation(len(events))]
     root = write_meds(tmp_path / "original", events, labels, splits=False)
@@ -176,7 +197,7 @@ def test_many_blocks_and_piles_give_the_same_task_as_meds(tmp_path, monkeypatch,
 
 
 def test_a_late_row_settles_the_order_of_early_dates(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 200)
     imported(tmp_path, AMBIGUOUS_DATES + "7654302,01/01/2024,A,\n" * 50 + "7654302,12/31/2023,A,\n")
     assert rows(tmp_path / "meds")[-1][1] == datetime(2024, 3, 1, 14, 30)
 

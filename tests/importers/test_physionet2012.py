@@ -31,7 +31,7 @@ def source(tmp_path):
         (tmp_path / f"src/set-{name}").mkdir(parents=True)
         (tmp_path / f"src/set-{name}/14000{number}.txt").write_text(RECORD.format(id=f"14000{number}"))
         (tmp_path / f"src/Outcomes-{name}.txt").write_text(
-            f"RecordID,Survival,In-hospital_death\n14000{number},3,{number % 2}\n"
+            f"RecordID,SAPS-I,SOFA,Survival,In-hospital_death\n14000{number},-1,{number},3,{number % 2}\n"
         )
     return tmp_path / "src"
 
@@ -53,6 +53,15 @@ def test_folders_and_archives_become_meds(source, tmp_path):
     labels = pd.read_parquet(tmp_path / "meds/labels/in_hospital_mortality")
     assert labels.subject_id.tolist() == [140000, 140001, 140002]
     assert labels.boolean_value.tolist() == [False, True, False]
+    attributes = pd.read_parquet(tmp_path / "meds/metadata/attributes.parquet").fillna({"SAPS-I": 99})
+    assert attributes.iloc[2].to_dict() == {
+        "subject_id": 140002,
+        "SAPS-I": 99,
+        "SOFA": 2,
+        "age": 54,
+        "sex": "F",
+        "icu_type": "SICU",
+    }
     assert (labels.prediction_time == events.time.min() + pd.Timedelta(hours=48)).all()
 
 
