@@ -87,13 +87,14 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
     states = _saved_states(timeline, rows, request) if wants_states else [None] * len(rows)
     answers = {}
     for at, (tail, state) in enumerate(zip(map(slice, tail_start.tolist(), cohort.end.tolist()), states, strict=True)):
-        summary, times = summaries[at] if has_summary[at] else None, data.raw.time[tail].tolist()
+        summary = summaries[at] if has_summary[at] else None
+        events = list(zip(*(column[tail].tolist() for column in (data.raw.time, token, data.raw.value)), strict=True))
         previous = int(data.raw.time[tail.start - 1]) if cohort.length[at] > size else tables.STATIC
-        answer = Answer(summary, previous, bool(is_empty[at]), tail_check(times), state)
         if request.wants_outputs:
             with_age = summary if ages is None or summary is None else np.append(summary, ages[at])
-            events = list(zip(times, token[tail].tolist(), data.raw.value[tail].tolist(), strict=True))
-            answer = Answer(is_empty=answer.is_empty, outputs=runtime.outputs(with_age, events, previous))
+            answer = Answer(is_empty=bool(is_empty[at]), outputs=runtime.outputs(with_age, events, previous))
+        else:
+            answer = Answer(summary, previous, bool(is_empty[at]), tail_check(events), state)
         answers[int(rows[at])] = answer
 
     def count_last(events: int) -> KnownCodes:

@@ -4,11 +4,13 @@ import hashlib
 import struct
 import zlib
 from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
 
-from cachedsum.bundle.events import Clock
+from cachedsum.bundle.events import CheckedEvent, Clock
 from cachedsum.bundle.runtime import ENOUGH_FOR_A_SHARE, UNKNOWN_TOKEN, ClassProbabilities, Prediction, Runtime
 from cachedsum.tabular.running import NO_TIME, Totals
 
@@ -16,6 +18,10 @@ _STATE_VERSION = 1
 _REMEMBERED = 256
 _SUMMED_AT_ONCE = 128
 _ZONES = (None, False, True)
+_IN_DOUBT = (
+    f"The event is older than the last {_REMEMBERED} and not the newest of its code, so it may have been counted "
+    "already. If it is new, follow the patient anew from the whole record."
+)
 
 # An event: the time from which it is known, its negated delay, token, value, and a hash of its time, code and value.
 _RECORD = struct.Struct("<qfif8s")
@@ -48,39 +54,52 @@ class Patient:
         A late event counts at its own time. One with the same time, code and value as another counts once, as in
         training. If it is too old to tell whether it is such a repeat, this raises a ValueError and changes nothing.
         """
-        self.add_checked(*self.clock.read_event((time, code, value), "the event"))
+        if not self.add_checked(*self.clock.read_event((time, code, value), "the event")):
+            raise ValueError(_IN_DOUBT)
 
-    def add_checked(self, time: int, code: str, value: float, skip_if_old: bool = False) -> bool:
-        """Whether the event is new to the model. With `skip_if_old`, one from before the recent ones is not."""
-        if (delay := self._runtime.delay_of(code)) is None:
+    def add_checked(self, time: int, code: str, value: float) -> bool:
+        """False if the event is left out because it may be a repeat."""
+        if not (record := self._record(time, code, value)) or self._remembers(record):
+            return True
+        if self._is_in_doubt(record):
             return False
-        identity = hashlib.blake2b(
-            struct.pack("qf", time, value) + code.encode(errors="replace"), digest_size=8
-        ).digest()
-        if identity in self._recent or identity in self._delayed:
-            return False
-        delay, token = delay * (time != NO_TIME), self._runtime.tokens.get(code, UNKNOWN_TOKEN)
-        if self._forgotten_up_to is not None and time + delay <= self._forgotten_up_to:
-            if skip_if_old:
-                return False
-            self._refuse_if_in_doubt(time + delay, self._runtime.channel_of(token, value))
         self._advance_to(time)
-        record = time + delay, -float(np.float32(delay)) if delay else 0.0, token, value, identity
-        if time + delay > self._latest_time:
+        if record[0] > self._latest_time:
             _insert(self._delayed, record)
         else:
             self._count(record)
         return True
 
+    def catch_up(self, events: Sequence[CheckedEvent]) -> None:
+        """Take in a record's newest events. They have to reach back to what is held already."""
+        records = {record for event in events if (record := self._record(*event))}
+        # A static fact shows nothing of the events between.
+        linking = (record for record in records if record[0] != NO_TIME or self.newest_time == NO_TIME)
+        if self._recent and not any(self._remembers(record) or self._is_forgotten(record) for record in linking):
+            raise ValueError(
+                "Events since the summary may be missing. Give all of them, and at least one that the summary holds."
+            )
+        were_taken = [self.add_checked(*event) for event in sorted(events, key=lambda event: event[0])]
+        if not all(were_taken):
+            # Those in doubt are in the summary, unless that leaves a code with fewer events than were given.
+            distinct = {record[4]: record for record in records if record[0] <= self._latest_time}.values()
+            self._sum_up()
+            for channel, given in Counter(self._runtime.channel_of(*record[2:4]) for record in distinct).items():
+                if channel is not None and given > self._totals.count_and_last_time(0, channel)[0]:
+                    raise ValueError("An old event is missing from the summary. Summarize again.")
+
     def predict(self, now: datetime) -> Prediction | ClassProbabilities:
-        """As `Predictor.predict` returns it. `now` cannot be before an event that has been added."""
+        """As `Predictor.predict` returns it. `now` cannot be before an event that has been counted.
+
+        A delayed event is counted once any event or prediction has reached its time.
+        """
         return self.predict_at(self.clock.read(now, "now"))
 
     def predict_at(self, now: int) -> Prediction | ClassProbabilities:
         if now == NO_TIME:
             raise ValueError("Give the time of the prediction, as a datetime.")
         if now < self.newest_time:
-            raise ValueError("The patient has an event from after this time. Predict for a later time.")
+            raise ValueError("An event from after this time has been counted already. Predict for a later time.")
         self._advance_to(now)
         self._sum_up()
         runtime, size = self._runtime, self._runtime.about["events"]
@@ -90,10 +109,6 @@ class Patient:
         summary = self._models.summary(self._totals.table(slice(1), np.array([now]))[0]) if events else None
         outputs = runtime.outputs(summary, events[-size:], events[0][0] if len(events) > size else NO_TIME)
         return runtime.result(outputs, is_empty=not events)
-
-    @property
-    def has_events(self) -> bool:
-        return bool(self._recent)
 
     @property
     def newest_time(self) -> int:
@@ -122,14 +137,26 @@ class Patient:
             array[:], at = np.frombuffer(content, "<f8", array.size, at).reshape(array.shape), at + array.nbytes
         self._recent, self._delayed = bytearray(content[at : at + size]), bytearray(content[at + size :])
 
-    def _refuse_if_in_doubt(self, time: int, channel: int | None) -> None:
-        """An event that is newer than all of its code is no repeat. One without statistics changes nothing."""
+    def _record(self, time: int, code: str, value: float) -> _Record | None:
+        """None for a code that is excluded."""
+        if (delay := self._runtime.delay_of(code)) is None:
+            return None
+        identity = hashlib.blake2b(struct.pack("qf", time, value) + code.encode(errors="replace"), digest_size=8)
+        delay, token = delay * (time != NO_TIME), self._runtime.tokens.get(code, UNKNOWN_TOKEN)
+        return time + delay, -float(np.float32(delay)) if delay else 0.0, token, value, identity.digest()
+
+    def _remembers(self, record: _Record) -> bool:
+        return record[4] in self._recent or record[4] in self._delayed
+
+    def _is_forgotten(self, record: _Record) -> bool:
+        return self._forgotten_up_to is not None and record[0] <= self._forgotten_up_to
+
+    def _is_in_doubt(self, record: _Record) -> bool:
+        """An event that is newer than all of its code is no repeat. An old one without statistics changes nothing."""
+        if not self._is_forgotten(record) or (channel := self._runtime.channel_of(*record[2:4])) is None:
+            return False
         self._sum_up()
-        if channel is not None and time <= self._totals.last_time(0, channel):
-            raise ValueError(
-                f"The event is older than the last {self._remembered} and not the newest of its code, so it may have "
-                "been counted already. If it is new, follow the patient anew from the whole record."
-            )
+        return record[0] <= self._totals.count_and_last_time(0, channel)[1]
 
     def _advance_to(self, time: int) -> None:
         self._latest_time = max(self._latest_time, time)

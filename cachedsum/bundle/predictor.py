@@ -54,12 +54,12 @@ class Predictor:
         if now == NO_TIME and (self.about["delay_seconds"] or self.about.get("refresh_hours")):
             raise ValueError("This model delays some codes or has a schedule, so it needs the prediction_time.")
         checked = [clock.read_event(event, f"events[{number}]") for number, event in enumerate(events)]
-        known, size = self._known_at(checked, now), self.about["events"]
-        self.runtime.check_codes([token for _, token, _ in known[-max(size, FEWEST_CHECKED) :]])
         if summary is not None:
             self._check_row(summary, now, clock)
         if self.runtime.live:
-            return self._predict_live(summary, checked, now)
+            return self._predict_live(summary, checked, now, clock)
+        known, size = self._known_at(checked, now), self.about["events"]
+        self.runtime.check_codes([token for _, token, _ in known[-max(size, FEWEST_CHECKED) :]])
         if self.about.get("refresh_hours"):
             vector = self._scheduled_summary(summary, known, now)
         else:
@@ -91,7 +91,7 @@ class Predictor:
             raise ValueError("The summary should be a whole row of the table that `cachedsum summarize` writes.")
         summarised = clock.read(summary["previous_time"], "The summary's previous_time")
         if self.about.get("refresh_hours"):
-            summarised = microseconds(summary["refresh_time"])
+            summarised = clock.read(summary["refresh_time"], "The summary's refresh_time")
         if now != NO_TIME and summarised > now:
             raise ValueError("The summary holds events from after the prediction_time. Use an earlier one.")
         vector, width = summary["summary"], self.about["summary_width"]
@@ -99,20 +99,16 @@ class Predictor:
             raise ValueError(f"This model takes a summary of {width} finite numbers.")
 
     def _predict_live(
-        self, summary: Summary | None, events: list[CheckedEvent], now: int
+        self, summary: Summary | None, events: list[CheckedEvent], now: int, clock: Clock
     ) -> Prediction | ClassProbabilities:
         patient = self.follow(None if summary is None else summary["state"])
+        if {clock.has_zone, patient.clock.has_zone} == {True, False}:
+            raise ValueError("Only one of these has a time zone: the summary; the events. Give it to all or none.")
         made_at = NO_TIME if summary is None else microseconds(summary["prediction_time"])
         if now == NO_TIME:
             now = max([made_at, *(time for time, _, _ in events), NO_TIME + 1])
-        events = sorted((event for event in events if event[0] <= now), key=lambda event: event[0])
-        times = [time for time, _, _ in events if time != NO_TIME or patient.newest_time == NO_TIME]
-        if patient.has_events and times and times[0] > made_at:
-            raise ValueError(
-                "Events since the summary may be missing. Give all of them, and at least one that the summary holds."
-            )
-        for event in events:
-            patient.add_checked(*event, skip_if_old=True)
+        if events or now > made_at:
+            patient.catch_up([event for event in events if event[0] <= now])
         return patient.predict_at(now)
 
     def _summary_up_to_tail(self, summary: Summary | None, known: list[ReadEvent]) -> np.ndarray | None:
@@ -147,15 +143,15 @@ class Predictor:
         return None if summary["summary"] is None else np.append(summary["summary"], age)
 
 
-def tail_check(times: Sequence[int]) -> int:
-    """Stands for a tail, so that a summary is not used with another."""
-    return zlib.crc32(np.array(times, "<i8").tobytes())
+def tail_check(tail: Sequence[ReadEvent]) -> int:
+    """Stands for a tail's times and codes, so that a summary is not used with another."""
+    return zlib.crc32(np.array(sorted(event[:2] for event in tail), "<i8").tobytes())
 
 
 def _begins_as_it_did(tail: Sequence[ReadEvent], summary: Summary) -> bool:
     """Whether no event has left the tail since the summary was made."""
     made_at = microseconds(summary["prediction_time"])
-    return summary["tail_check"] == tail_check([time for time, _, _ in tail if time <= made_at])
+    return summary["tail_check"] == tail_check([event for event in tail if event[0] <= made_at])
 
 
 def _follows_on(known: Sequence[ReadEvent], size: int, summary: Summary) -> bool:

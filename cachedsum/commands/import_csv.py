@@ -1,10 +1,10 @@
 """`cachedsum import csv`: tables of events and tables of labels become a MEDS root."""
 
-import codecs
 import datetime
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -69,20 +69,21 @@ def import_csv(
     root, after_start, clock = Location.parse(destination), *_checked_options(prediction_time, time_of_day, encoding)
     if root.is_file() or root.files():
         raise InputError(f"{root} is not empty. Choose a new folder, or delete this one first.")
-    sources, named = Sources(encoding), {"subject": subject, "time": time, "code": code, "value": value, "text": text}
+    sources, label_sources = Sources(encoding, decimal, time_unit), label_tables.task_names(list(locations(labels)))
+    sources.label_files = {file for source in label_sources.values() for file in tables.files_of(source)}
+    named: dict[str, Any] = {"subject": subject, "code": code, "value": value, "text": text, "wide": wide}
+    named |= {"skip_without_code": skip_without_code} | ({"time": time} if time != "time" else {})
     for source in locations(events):
-        sources.add_events(
-            source, Columns.model_construct(None, wide=wide, skip_without_code=skip_without_code, **named)
-        )
+        sources.add_events(source, Columns.model_construct(**named))
     if not sources.events:
         raise InputError("No table of events is named. Give at least one.")
-    spelling = Spelling(date_order, decimal, time_unit or sources.time_unit, century, encoding, has_options=True)
-    form = LabelFormat(
-        kind, label, label_subject or sources.events[0][1].subject, label_time, spelling, ids_as_source=True
-    )
-    label_sources = label_tables.task_names(list(locations(labels)))
-    required = [form.subject, *filter(None, [label])]
-    label_files = {name: sources.tables_in(source, required, form.fix) for name, source in label_sources.items()}
+    spelling = Spelling(date_order, decimal, sources.time_unit, century, encoding, has_options=True)
+    label_subject = label_subject or sources.events[0][1].subject
+    form = LabelFormat(kind, label, label_subject, label_time, spelling, ids_as_source=True)
+    required, label_columns = [label_subject, *filter(None, [label])], label_tables.columns_of_labels(form)
+    label_files = {
+        name: sources.tables_in(source, required, form.fix, label_columns[1:]) for name, source in label_sources.items()
+    }
     described: dict[str, str] = {}
     for table in sources.tables_in(Location.parse(descriptions), ["code"], "Add it.") if descriptions else ():
         described |= read_description_table(table.file, encoding)
@@ -92,17 +93,14 @@ def import_csv(
     with tempfile.TemporaryDirectory(prefix=".import-", dir=root.parent.path if root.is_local else None) as scratch:
         # Read the events, and number their subjects.
         reader, spilled = EventReader(ImportedIds(leading_zeros), spelling), Path(scratch, "events")
-        labelled = {
-            table.file: label_tables.columns_of_labels(form) for files in label_files.values() for table in files
-        }
-        parts = (
-            part
-            for table, columns in sources.events
-            for part in reader.read(table, columns, labelled.get(table.file, []))
+        no_events = label_columns if label_sources else []
+        starts = shards.spill(
+            (part for table, columns in sources.events for part in reader.read(table, columns, no_events)), spilled
         )
-        starts = shards.spill(parts, spilled)
         if not len(starts):
-            raise InputError(f"{sources.events[0][0].file} has no rows below its header. Export the events again.")
+            raise InputError(
+                f"{sources.events[0][0].file} has no rows below its header that give an event. Check the export."
+            )
         subject_map = reader.ids.subject_map(has_times=reader.first_times != NO_EVENT)
         ids = np.array([subject_map.numbers.get(name) or int(name) for name in reader.ids.subjects], np.int64)
 
@@ -139,12 +137,12 @@ def import_csv(
         notes.append(f"{len(described.keys() & codes):,} of the codes have a description.")
     if attributes:
         notes.append(f"The labels' other columns are in {writer.ATTRIBUTES_FILE}, which no model reads.")
-    notes += reader.accounts
+    notes += reader.accounts + [remark for files in label_files.values() for remark in label_tables.remarks(files)]
     notes += [
         f"{label_sources[name]}: {task.copies.sum():,} rows gave {len(task.value):,} labels."
         for name, task in tasks.items()
     ]
-    notes += [f"{file} was not read, as it is hidden or no table." for file in sources.unread]
+    notes += [f"{file} was not read, as it is hidden, or no table in a known encoding." for file in sources.unread]
     in_words = {name: task.describe() for name, task in tasks.items()}
     return CsvSummary(int(reader.has_events.sum()), int(starts[:, -1].sum()), len(codes), in_words, notes)
 
@@ -155,7 +153,7 @@ def _checked_options(
     """The first two in microseconds."""
     try:
         problem = "--encoding should be a name such as utf-8, utf-16 or cp1252."
-        codecs.lookup(encoding or "utf-8")
+        "a".encode(encoding or "utf-8")
         problem = "--time-of-day should be a time such as 23:59."
         clock = None if time_of_day is None else datetime.datetime.strptime(time_of_day, "%H:%M")
         problem = "--prediction-time should be a duration such as 30min, 24h or 7d."

@@ -41,6 +41,8 @@ class Header:
     end: int
     """The byte at which the data begins."""
     has_quotes: bool = True
+    decimal_mark: str = ""
+    """If it is known."""
 
 
 def find_header(place: str, head: bytes, required: Sequence[str], fix: str) -> Header:
@@ -89,7 +91,8 @@ def stream(place: str, open_text: Callable[[], pa.NativeFile], header: Header) -
     def table_of(columns: list[pa.Array], numbers: np.ndarray) -> pa.Table:
         _refuse_swallowed_rows(place, columns, numbers, header.delimiter)
         columns = list(map(_trimmed, columns))
-        table = pa.table([*columns, numbers], [*header.names, ROW], metadata={"delimiter": header.delimiter})
+        notes = {"delimiter": header.delimiter, "mark": header.decimal_mark}
+        table = pa.table([*columns, numbers], [*header.names, ROW], metadata=notes)
         if all(column.null_count for column in columns):
             return table.filter(np.any([column.is_valid().to_numpy(False) for column in columns], axis=0))
         return table

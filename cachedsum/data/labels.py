@@ -125,7 +125,9 @@ def _read_files(
     candidates = [form.column] if form.column else VALUE_COLUMNS
     for number, file in enumerate(files):
         required = [form.subject] if form.read_times else [form.subject, form.time]
-        opened = tables.TableFile.open(file, required, form.fix, form.spelling.encoding)
+        opened = tables.TableFile.open(
+            file, required, form.fix, form.spelling.encoding, decimal=form.spelling.decimal, preferred=candidates
+        )
         table = opened.read([form.subject, form.time, *candidates])
         if not len(table):
             continue

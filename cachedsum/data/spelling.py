@@ -99,9 +99,12 @@ class Numbers(Cells):
         marked = (readable["."] | readable[","]) & matches(texts, "[.,]")
         if not marked.any():
             return "."
+        notes = table.schema.metadata or {}
+        if notes.get(b"mark") == b".":
+            self._mark = "."
         self._mark = self._mark or _mark_shown(index, readable) or self._find_mark()
         if self._mark is None:
-            delimiter = (table.schema.metadata or {}).get(b"delimiter", b",")
+            delimiter = notes.get(b"delimiter", b",")
             unclear = marked & matches(texts, "," if delimiter == b"," else "[.,]")
             problem = "is spelt like 1,234 or 1.234, and no other cell shows whether that marks thousands or decimals"
             self.refuse(table, per_row(unclear, index), f"`{name}` {problem}", *ask)

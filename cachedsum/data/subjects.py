@@ -28,7 +28,7 @@ def id_texts(file: Location, table: pa.Table, name: str) -> tuple[pa.Array, np.n
     texts, index = tables.distinct_texts(file, table, name)
     is_rounded = pc.match_substring_regex(texts, r"^\d([.,]\d+)?[eE]\+\d+$").to_numpy(False)
     tables.refuse_rows(file, table, is_rounded[index], rounded)
-    is_empty = is_missing(texts) & ~matches(texts, "^NA$")  # which can be someone's initials
+    is_empty = (is_missing(texts) & ~matches(texts, "^NA$")) | matches(texts, r"^\s*$")  # NA can be someone's initials
     tables.refuse_rows(file, table, is_empty[index], f"`{name}` is empty. Fill it in or remove the row.")
     return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1"), index
 

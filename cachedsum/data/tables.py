@@ -115,8 +115,10 @@ class TableFile:
         fix: str = _RENAME,
         encoding: str | None = None,
         tabs_have_quotes: bool = True,
+        decimal: str | None = None,
+        preferred: Sequence[str] = (),
     ) -> Self:
-        """`fix` is the advice for a missing column."""
+        """`fix` is the advice for a missing column. `decimal` and `preferred` are for `workbook.find_sheet`."""
         if file.name.lower().endswith((".parquet", ".pq")):
             with _parquet(file) as source:
                 metadata = pq.read_metadata(source)
@@ -125,8 +127,8 @@ class TableFile:
             return cls(file, names, partial(_stream_parquet, file))
         find_header = partial(delimited.find_header, str(file), required=required, fix=fix)
         with _text(file):
-            if file.name.lower().endswith(".xlsx"):
-                content, header, remark = workbook.find_sheet(file, find_header)
+            if file.name.lower().endswith(workbook.ENDINGS):
+                content, header, remark = workbook.find_sheet(file, find_header, preferred, decimal or ".")
                 return cls(
                     file,
                     header.names,

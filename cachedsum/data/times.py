@@ -41,7 +41,14 @@ _DATE_AND_CLOCK = (
     r"(?s)^(?:(?P<compact>\d{8})t?(?P<hl7>\d{4}.*)"  # HL7 writes the clock straight after the date
     r"|(?P<date>.*?\d)(?:[t:_]|,? )(?P<clock>\d\d?[:.]\d\d.*)|(?P<alone>.*))$"
 )
-_DURATION = r"(?i)^(-?P[\d.DTHMS]+|-?[\d.]+ ?(s|sec|min|h|hr|d|w|(second|minute|hour|day)s?)\b.*|-?\d+h\d+(m|min)?)$"
+_LENGTHS = {
+    "weeks?|w": 7 * DAY,
+    "days?|d": DAY,
+    "hours?|hrs?|h": HOUR,
+    "minutes?|mins?": MINUTE,
+    "seconds?|secs?|s": _SECOND,
+}
+_DURATION = re.compile("".join(rf"(?:(\d+(?:\.\d+|,\d\d?)?) ?(?:{words}),? ?)?" for words in _LENGTHS), re.ASCII)
 
 
 @dataclass
@@ -70,7 +77,7 @@ class Times(Cells):
             self.zones.add(tables.time_zone(table, name))
             self.dates_alone += (len(column) - column.null_count) * pa.types.is_date(column.type)
             return tables.microseconds(self.file, table, name)
-        if not self.spelling.time_unit and not self.is_relative and pa.types.is_string(column.type):
+        if not self.spelling.time_unit and not self.is_relative and column.type in (pa.string(), pa.large_string()):
             with suppress(pa.ArrowInvalid):  # ISO times without a zone need nothing of ours
                 times = column.cast(pa.timestamp("us")).cast(pa.int64()).fill_null(STATIC).to_numpy()
                 self.dates_alone += pc.sum(pc.equal(pc.binary_length(column), 10)).as_py()
@@ -89,7 +96,8 @@ class Times(Cells):
         first = first.filter(~is_missing(first))[:1]
         if self.spelling.time_unit == "excel":
             return bool(matches(first, r"^[\d]+([.,]\d+)?$").any())
-        if pa.types.is_duration(table[name].type) or (matches(first, _DURATION).any() and not self.zones):
+        is_spelt_out = not self.zones and any(np.isfinite(_duration(text, None)) for text in first.to_pylist())
+        if pa.types.is_duration(table[name].type) or is_spelt_out:
             problem = f"`{name}` is a duration. Give a date and time; an import counts durations from 1970-01-01."
             tables.refuse_rows(
                 self.file, table, table[name].is_valid().to_numpy() & (not self.spelling.has_options), problem
@@ -172,7 +180,10 @@ class Times(Cells):
                 "Pass --time-unit excel if it is a spreadsheet's date, another --time-unit if it counts from a start"
             )
         elif re.fullmatch(r"-?\d+(:\d\d){1,2}", text):
-            problem, option = "has no date", "Pass --time-unit hours if it is hours and minutes from a start"
+            problem, option = (
+                "has no date",
+                "Pass --time-unit hours if it counts from a start, put the date into its cell",
+            )
         elif len(parts.get("year", "")) == 2 and self.spelling.century is None:
             problem, option = "has a year of two digits", "Pass --century 2000 if they stand for 2000 to 2099"
         elif "first" in parts and self._order == "either":
@@ -219,14 +230,15 @@ def _time_of_day(text: str) -> tuple[float, str | None]:
 
 def _duration(text: str, unit: str | None) -> float:
     """In microseconds, or NaN. `48:30` needs its unit, as it could also be a time of day, or minutes and seconds."""
-    import pandas as pd
-
-    if match := re.fullmatch(r"(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", text):
+    sign, text = -1 if text.startswith("-") else 1, text.lower().removeprefix("-")
+    if match := re.fullmatch(r"(?:(\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", text, re.ASCII):
         whole = int(match[2]) + int(match[3]) / 60 + float(match[4] or 0) / 3_600
-        is_clear = unit == "hours" or (unit == "minutes" and not match[4])
-        return (-whole if match[1] else whole) * _UNITS[unit or ""] if is_clear else np.nan
-    with suppress(ValueError, OverflowError):
-        return pd.Timedelta(text.replace("d", "D").replace("w", "W") if text[-1] in "dw" else text) / pd.Timedelta(
-            microseconds=1
-        )
-    return np.nan
+        if match[1]:  # as Python writes it, with the sign on the days alone
+            return sign * int(match[1]) * DAY + whole * HOUR
+        return sign * whole * _UNITS[unit or ""] if unit == "hours" or (unit == "minutes" and not match[4]) else np.nan
+    if match := re.fullmatch(r"p([^t]*)(?:t(.+))?", text):  # ISO 8601, where M means months before the T
+        text = match[1] + (match[2] or "").replace("m", "min")
+    if not (text and (match := _DURATION.fullmatch(re.sub(r"(h ?\d+)m\b", r"\1min", text)))):
+        return np.nan
+    counts = (float((count or "0").replace(",", ".")) for count in match.groups())
+    return sign * sum(count * length for count, length in zip(counts, _LENGTHS.values(), strict=True))

@@ -1,5 +1,6 @@
 """Reading long and wide tables of events, part by part, and accounting for their rows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ import pyarrow.compute as pc
 
 from cachedsum.base.errors import InputError
 from cachedsum.base.storage import Location
-from cachedsum.data import tables
+from cachedsum.data import tables, workbook
+from cachedsum.data.delimited import standard_name
 from cachedsum.data.spelling import Numbers, Spelling
 from cachedsum.data.tables import STATIC, TableFile
 from cachedsum.data.times import Times
@@ -28,6 +30,7 @@ _NOTES = {
     "midnight": "{:,} rows have a date alone, and stand at its midnight. If they were known only later, `delay` them.",
 }
 _COLUMNS_SHOWN = 12
+_NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|#row")  # as for the index that pandas writes
 
 _Cells = tuple[np.ndarray, np.ndarray, np.ndarray, pa.Array]
 """Per event: its row, code, value and text."""
@@ -48,13 +51,16 @@ class EventReader:
     _counts: Counter[str] = field(default_factory=Counter)
 
     def read(self, table: TableFile, columns: Columns, label_columns: Sequence[str]) -> Iterator[pa.Table]:
-        """`label_columns` are those that the same file gives as labels. They are no events."""
+        """In a wide table, the `label_columns` are no events."""
         file, keys = table.file, [columns.subject, *filter(None, [columns.time])]
-        if columns.wide is True:
+        if columns.wide:
             taken = tables.find_columns(file, table.names, (), [*keys, *label_columns]).values()
-            values = [name for name in table.names if name not in taken and name and not name.startswith("Unnamed: ")]
+            values = (
+                [name for name in table.names if not _NO_NAME.fullmatch(name)] if columns.wide is True else columns.wide
+            )
+            values = [name for name in values if standard_name(name) not in map(standard_name, taken)]
         else:
-            values = columns.wide or ([columns.value] if columns.value else ["numeric_value", "value"])
+            values = [columns.value] if columns.value else ["numeric_value", "value"]
         others = [] if columns.wide else [columns.code, columns.text or "text_value"]
         found = tables.find_columns(file, table.names, (), [*keys, *values, *others])
         values, time_column = (
@@ -64,12 +70,13 @@ class EventReader:
         times = Times(file, self.spelling, partial(table.parts, keys[1:]))
         numbers, counts, seen = Numbers(file, self.spelling, partial(table.parts, values)), Counter[str](), set[int]()
 
+        lost_times = _LostTimes()
         for part in read_ahead(filter(len, table.parts(list(found)))):
             time = times.read(part, time_column) if time_column else np.full(len(part), STATIC)
             subject = self.ids.read(file, part, columns.subject)
             if columns.wide:
                 if columns.time and not time_column:
-                    _refuse_second_rows(file, part, subject, seen)
+                    _refuse_series(file, part, values, subject, seen)
                 row, code, value, text = self._wide_cells(part, values, numbers, columns)
                 counts["are empty"] += len(part) - len(np.unique(row))
             else:
@@ -79,6 +86,8 @@ class EventReader:
             with np.errstate(over="ignore"):
                 events = [subject[row], time[row], code, value.astype(np.float32), text]
             self._note_times(*events[:3])
+            if columns.wide or file.name.lower().endswith(workbook.ENDINGS):
+                lost_times.check(file, part[tables.ROW].to_numpy()[row], code, events[1] == STATIC)
             yield pa.table(events, schema=SCHEMA)
 
         timed = counts.pop("timed", 0)
@@ -164,7 +173,27 @@ def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
     return pc.coalesce(both, first, second)
 
 
-def _refuse_second_rows(file: Location, part: pa.Table, subject: np.ndarray, seen: set[int]) -> None:
+@dataclass
+class _LostTimes:
+    """A merged cell or a formula's error leaves a measurement without its time, and every prediction would see it."""
+
+    timed: set[int] = field(default_factory=set)
+    static_rows: dict[int, int] = field(default_factory=dict)
+
+    def check(self, file: Location, row_number: np.ndarray, code: np.ndarray, is_static: np.ndarray) -> None:
+        self.timed.update(np.unique(code[~is_static]).tolist())
+        codes, first = np.unique(code[is_static], return_index=True)
+        self.static_rows = (
+            dict(zip(codes.tolist(), row_number[is_static][first].tolist(), strict=True)) | self.static_rows
+        )
+        if both := self.timed & self.static_rows.keys():
+            row = min(map(self.static_rows.__getitem__, both))
+            raise InputError(
+                f"{file}, row {row:,}: it has no time, unlike other rows of its code. Fill it in or remove the row."
+            )
+
+
+def _refuse_series(file: Location, part: pa.Table, values: list[str], subject: np.ndarray, seen: set[int]) -> None:
     """Measurements over time that were taken for static facts would show every prediction its future."""
     is_repeat = np.ones(len(subject), bool)
     is_repeat[np.unique(subject, return_index=True)[1]] = False
@@ -172,6 +201,12 @@ def _refuse_second_rows(file: Location, part: pa.Table, subject: np.ndarray, see
     seen.update(subject.tolist())
     problem = "the subject has an earlier row, and no column is named `time`. Name the time's column with --time."
     tables.refuse_rows(file, part, is_repeat, problem)
+    for name in (name for name in values if tables.is_text(part[name]) or pa.types.is_timestamp(part[name].type)):
+        has_time = pc.match_substring_regex(part[name].cast(pa.string()), r"^\d+[-/.]\w+[-/.]\d+[ T]\d\d?:\d\d")
+        problem = (
+            f"`{name}` holds a time. Name it with --time; or, if all are static facts, describe it with `time: null`."
+        )
+        tables.refuse_rows(file, part, has_time.fill_null(False).to_numpy(), problem)
 
 
 def _account(table: TableFile, counts: Counter[str], unread: list[str], has_values: bool) -> str:

@@ -1,6 +1,7 @@
 """An import's label tables: their prediction times, and their other columns, which become attributes."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -53,6 +54,12 @@ class PredictionTimes:
                 f"{times.file} has no column `{name}`. Name it with --label-time, or pass --prediction-time."
             )
         if not self.events.clocks.keys() - {"relative"}:
+            start = self.events.first_times[place]
+            if (start != NO_EVENT).any() and start.min() > (self.after_start or 0):
+                raise InputError(
+                    f"{times.file}: --prediction-time counts from zero, and every event is later. Give the labels a "
+                    f"column `{name}`, or let the events' times count from each subject's start."
+                )
             return np.full(len(table), self.after_start or 0)
         times.zones.add("UTC" if "zoned" in self.events.clocks else None)
         start = self.events.first_times[place]
@@ -93,16 +100,28 @@ def attributes_of(tasks: dict[str, tuple[Labels, list[tables.TableFile]]], form:
         return None
     rows = reduce(merged, names[1:], frames[names[0]])
     by_subject = rows.drop(columns="prediction_time").drop_duplicates()
-    return pa.Table.from_pandas(by_subject if by_subject.subject_id.is_unique else rows, preserve_index=False)
+    rows = by_subject if by_subject.subject_id.is_unique else rows
+    return pa.table({name: _of_one_type(column) for name, column in rows.items()})
+
+
+def _of_one_type(column: pd.Series) -> pa.Array:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers in one file, and text in another
+        return pa.array(column.map(lambda cell: str(cell).removesuffix(".0"), na_action="ignore"), from_pandas=True)
+
+
+def remarks(files: list[tables.TableFile]) -> Iterator[str]:
+    for file in files:
+        if twice := sorted({name for name in file.names if name and file.names.count(name) > 1}):
+            yield f"{file.file}: Columns not kept, as several have the name: {', '.join(twice)}."
 
 
 def _other_columns(labels: Labels, files: list[tables.TableFile], form: LabelFormat) -> pd.DataFrame:
     frames = []
     for number, file in enumerate(files):
-        taken = tables.find_columns(
-            file.file, file.names, (), [form.subject, *_KEYS, *columns_of_labels(form)]
-        ).values()
-        names = [name for name in file.names if name and name not in taken]
+        taken = tables.find_columns(file.file, file.names, (), [form.subject, *columns_of_labels(form)]).values()
+        names = [name for name in file.names if name and name not in taken and file.names.count(name) == 1]
         rows = np.flatnonzero(labels.origin[:, 0] == number)
         keys = {
             "subject_id": labels.subject_id[rows],
@@ -111,18 +130,25 @@ def _other_columns(labels: Labels, files: list[tables.TableFile], form: LabelFor
         if names:
             table = file.read(names)
             table = table.take(np.searchsorted(table[tables.ROW], labels.origin[rows, 1]))
-            keys |= {name: _typed(file.file, table, name, form) for name in names}
+            # Such as the patient's id, where subjects are stays.
+            keys |= {
+                f"labels_{name}" if name in _KEYS else name: _typed(file.file, table, name, form) for name in names
+            }
         frames.append(pd.DataFrame(keys))
     return pd.concat(frames)
 
 
 def _typed(file: Location, table: pa.Table, name: str, form: LabelFormat) -> np.ndarray | pd.Series:
     """Numbers if all cells are, unless they look like ids, whose zeros or last digits that would lose."""
+    if pa.types.is_nested(table[name].type):
+        return pd.Series(table[name].to_pylist()).map(str, na_action="ignore")
     if not tables.is_text(table[name]):
-        return table[name].to_pandas()
+        return table[name].to_pandas(integer_object_nulls=True)
     texts = table[name].cast(pa.string()).combine_chunks()
     with suppress(InputError):  # a column that only might be numbers
         numbers, is_text = Numbers(file, form.spelling, scan=[table.select([name])].copy).read(table, name)
-        if not is_text.any() and not matches(texts.drop_null(), r"^0\d|^\d{16}").any():
+        distinct = texts.filter(~np.isnan(numbers)).unique()
+        is_lossless = len(distinct) == len(np.unique(numbers[~np.isnan(numbers)]))  # unlike the codes 250.1 and 250.10
+        if is_lossless and not is_text.any() and not matches(distinct, r"^0\d|^\d{16}").any():
             return numbers.astype(np.int64) if (numbers == numbers.round()).all() else numbers
     return texts.to_pandas().mask(is_missing(texts))

@@ -68,8 +68,8 @@ class Totals:
         self.of_series = np.zeros((6 + 2 * _FADING, subjects, channels.series))
         self.of_series[:4].T[:] = np.inf, np.nan, np.nan, np.nan  # first time and value, min, max; then the sums
 
-    def last_time(self, subject: int, channel: int) -> float:
-        return self.of_any_channel[1, subject, channel]
+    def count_and_last_time(self, subject: int, channel: int) -> list[float]:
+        return self.of_any_channel[:2, subject, channel].tolist()
 
     def add(self, subject: np.ndarray, channel: np.ndarray, time: np.ndarray, value: np.ndarray) -> None:
         """One entry per event. Values are float32, as in the data."""
@@ -85,7 +85,8 @@ class Totals:
         is_last = time == new_last_time
         last[cell[is_last]] = value[is_last]  # of several, numpy keeps the last
 
-        in_series = (channel < channels.series).nonzero()[0]
+        if not len(in_series := (channel < channels.series).nonzero()[0]):
+            return
         time, value, new_last_time = time[in_series], value[in_series], new_last_time[in_series]
         age, elapsed = new_last_time - time, new_last_time - earlier_last_time[in_series]
         cell = subject[in_series] * channels.series + channel[in_series]
@@ -100,7 +101,7 @@ class Totals:
 
         # The fading sums are as of their channel's last event.
         sums, weight = of_series[4:].reshape(-1), np.exp2(-age * _HALVINGS_PER_MICROSECOND)
-        places = np.arange(0, len(sums), max(len(first), 1))[:, None] + cell
+        places = np.arange(0, len(sums), len(first))[:, None] + cell
         faded = np.exp2(-elapsed * _HALVINGS_PER_MICROSECOND)
         sums[places[2:]] *= np.concatenate([faded, faded])
         np.add.at(sums, places.ravel(), np.concatenate([value, value * value, *weight, *(weight * value)]))

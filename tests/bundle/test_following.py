@@ -156,7 +156,7 @@ def test_the_state_does_not_grow_with_the_stay(live):
 def test_following_refuses_what_it_cannot_know(live, scheduled):
     patient = followed(live[0], [(START, "HR", 80)])
     for call, message in [
-        (lambda: patient.predict(START - HOUR), "an event from after this time"),
+        (lambda: patient.predict(START - HOUR), "An event from after this time"),
         (lambda: patient.predict(None), "Give the time"),
         (lambda: live[0].follow(patient.save()).add(START.replace(tzinfo=UTC), "HR"), "has a time zone"),
         (lambda: live[0].follow(patient.save()[:-5]), "damaged"),
@@ -175,8 +175,13 @@ def test_a_live_summary_takes_in_what_has_happened_since(home, live, record_of):
     assert model.predict(row, record_of(2, made_at)[-4:], made_at) == pytest.approx(risks[2, made_at], abs=1e-5)
     for given in (events, [event for event in events[2:] if event[0] >= made_at]):
         assert model.predict(row, given, now) == pytest.approx(risks[2, now], abs=1e-5)
-    with pytest.raises(ValueError, match="Events since the summary may be missing"):
-        model.predict(row, [*events[:2], *events[-9:]], now)
+    for given in ([*events[:2], *events[-9:]], [(made_at, "HR", 199)] * 2, []):
+        with pytest.raises(ValueError, match="Events since the summary may be missing"):
+            model.predict(row, given, now)
+    with pytest.raises(ValueError, match="An old event is missing from the summary"):
+        model.predict(row, [*events, (START + HOUR / 2, "HR", 199)], now)
+    with pytest.raises(ValueError, match="has a time zone"):
+        model.predict(rows.loc[2, START], [(START.replace(tzinfo=UTC), "HR", 80)])
 
 
 def test_a_scheduled_summary_serves_until_the_next_refresh(home, scheduled, record_of):

@@ -57,6 +57,8 @@ def test_one_table_of_static_facts_keeps_its_label_out_of_the_events(tmp_path):
         (["90min", "1d", "-2h"], None),
         (["0 days 01:30:00", "1 days 00:00:00", "-1 days +22:00:00"], None),
         (["PT1H30M", "P1D", "-PT2H"], None),
+        (["PT1.5H", "24 hrs", "-120 mins"], None),
+        (["1,5h", "1 day, 0:00:00", "-1h 60m"], None),
         (["1:30", "24:00:00", "-02:00"], "hours"),
         (pd.to_timedelta([1.5, 24, -2], "h"), None),
     ],
@@ -65,6 +67,70 @@ def test_durations(tmp_path, times, unit):
     pd.DataFrame({"subject_id": 1, "time": times, "code": "A"}).to_parquet(tmp_path / "events.parquet")
     cachedsum.import_csv(tmp_path / "events.parquet", tmp_path / "meds", time_unit=unit)
     assert [row[1] for row in rows(tmp_path / "meds")] == [hours(-2), hours(1.5), hours(24)]
+
+
+@pytest.mark.parametrize("cell", ["2-3 days", "0-6h", "12-24", "P1M", "3m", "1,500 min"])
+def test_what_only_looks_like_a_duration_is_refused(tmp_path, cell):
+    with pytest.raises(cachedsum.InputError, match="row 3: `time` is not a number of hours"):
+        imported(tmp_path, f"subject_id;time;code\n1;2h;A\n1;{cell};A", time_unit="hours")
+
+
+def test_neither_a_label_table_in_the_folder_nor_a_copy_of_the_label_becomes_events(tmp_path):
+    (folder := tmp_path / "export").mkdir()
+    (folder / "facts.csv").write_text("stay,age,died\n1,71,1\n2,55,0")
+    (folder / "task.csv").write_text("stay,subject_id,died,days\n1,90,1,3\n2,90,0,4")
+    options = {"wide": True, "subject": "stay", "label": "died"}
+    cachedsum.import_csv([folder, folder / "facts.csv"], tmp_path / "meds", folder / "task.csv", **options)
+    assert [row[2] for row in rows(tmp_path / "meds")] == ["age", "age"]
+    assert pd.read_parquet(tmp_path / "meds/metadata/attributes.parquet").labels_subject_id.tolist() == [90, 90]
+
+
+@pytest.mark.parametrize(
+    ("events", "options", "message"),
+    [
+        ("subject_id,charttime,HR\n1,2024-01-01 10:00,80", {}, "`charttime` holds a time"),
+        ("subject_id,time,HR\n1,2024-01-01 10:00,80\n1,,99", {}, "row 3: it has no time, unlike other rows"),
+        ("subject_id,time,HR\n1,1700000000,80", {"time_unit": "seconds"}, "every event is later"),
+    ],
+)
+def test_a_wide_tables_times_are_not_lost(tmp_path, events, options, message):
+    with pytest.raises(cachedsum.InputError, match=message):
+        imported(tmp_path, events, "subject_id,label\n1,1", wide=True, prediction_time="24h", **options)
+
+
+def test_a_workbooks_numbers_and_durations_need_no_spelling(tmp_path):
+    book, file = openpyxl.Workbook(), tmp_path / "task.xlsx"
+    for row in [
+        ["subject_id", "time", "code", "value"],
+        [1, timedelta(hours=2), "A", 1.234],
+        [1, timedelta(hours=26), "A", "3,5"],
+    ]:
+        book.active.append(row)
+    labels = book.create_sheet()
+    for row in [["subject_id", "label"], [1, 1]]:
+        labels.append(row)
+    book.save(file)
+    with pytest.raises(cachedsum.InputError, match="row 3: `value` has a decimal mark that other rows do not use"):
+        cachedsum.import_csv(file, tmp_path / "meds")
+    cachedsum.import_csv(file, tmp_path / "meds", file, decimal=",", prediction_time="24h")
+    assert [row[1::2] for row in rows(tmp_path / "meds")] == [(hours(2), pytest.approx(1.234)), (hours(26), 3.5)]
+
+
+def test_attributes_of_any_type_do_not_stop_an_import(tmp_path):
+    (tmp_path / "events.csv").write_text(EVENTS)
+    (folder := tmp_path / "task").mkdir()
+    (folder / "a.csv").write_text("subject_id,prediction_time,label,ward,note,note\n7654301,2024-03-15 10:00,1,3,a,b")
+    other = {
+        "subject_id": [7654302],
+        "prediction_time": datetime(2024, 3, 15, 10),
+        "label": 0,
+        "ward": "3B",
+        "tags": [[1]],
+    }
+    pd.DataFrame(other).to_parquet(folder / "b.parquet")
+    summary = cachedsum.import_csv(tmp_path / "events.csv", tmp_path / "meds", folder)
+    assert pd.read_parquet(tmp_path / "meds/metadata/attributes.parquet").ward.tolist() == ["3", "3B"]
+    assert any(note.endswith("several have the name: note.") for note in summary.notes)
 
 
 def test_excels_days_are_not_counted_from_1970(tmp_path):

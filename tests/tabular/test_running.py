@@ -72,3 +72,14 @@ def test_any_order_and_grouping_of_events_gives_the_same_bits(seed):
     at_once = table([np.argsort(time)])
     assert np.isfinite(at_once).sum() > 40
     assert np.array_equal(at_once, table(np.split(np.arange(300), 100)), equal_nan=True)
+
+
+def test_no_code_has_to_recur(tmp_path):
+    events = [(subject, None, "AGE", float(subject)) for subject in range(30)]
+    data = prepare(
+        write_meds(tmp_path, events, [(subject, at(0), subject < 9) for subject in range(30)]),
+        tmp_path / "cache",
+        depth=WHOLE,
+    )
+    features = Table.in_memory(live_features.LiveFeatures, data, UP_TO_NOW).features
+    assert (np.diff(features.table(data, UP_TO_NOW)[:, features.names.index("AGE: last")]) > 0).all()
