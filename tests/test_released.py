@@ -40,7 +40,9 @@ def test_running_it_again_trains_and_encodes_nothing(released, one_ray):
         0
     ] * 3
     assert written() == before
-    pd.testing.assert_frame_equal(pd.read_parquet(released / "run/results.parquet"), results)
+    now = pd.read_parquet(released / "run/results.parquet")
+    pd.testing.assert_frame_equal(now[results.columns], results)
+    assert now.refresh_hours.isna().equals(now.summarizer.isna()) and not now.refresh_hours.any()
 
 
 @pytest.mark.parametrize("name", BUNDLES)
