@@ -12,7 +12,7 @@ from cachedsum.encoder.encoder import Encoder
 from cachedsum.encoder.language_model import LanguageModel, resolve_revision
 
 MODEL = "answerdotai/ModernBERT-base"
-TURNS = {1_000: 3, 4_000: 1}
+LENGTHS, TURNS = (1_000, 4_000), 3
 
 
 def _take_turns(phrases):
@@ -20,13 +20,12 @@ def _take_turns(phrases):
     revision, results = resolve_revision(MODEL, None), []
     encoders = [Encoder.load(LanguageModel(MODEL, revision, name), "cpu") for name in ("float32", "bfloat16")]
     tokens = encoders[0].splitter.split([phrases])[0][0]
-    for length, turns in TURNS.items():
+    for length in LENGTHS:
         text = [*tokens[: length - 1], tokens[-1]]
-        calls = [(encoder.encode_tokens, [[text]]) for encoder in encoders]
-        calls += [(baselines.encode, encoder.model, [text], 0) for encoder in encoders]
-        timings = [[timed(*call) for call in calls] for _ in range(turns)]
-        (_, exact), (_, halved), *_ = timings[0]
-        seconds = np.median([[spent for spent, _ in turn] for turn in timings], axis=0)
+        timings = [[timed(encoder.encode_tokens, [text]) for encoder in encoders] for _ in range(TURNS)]
+        (_, exact), (_, halved) = timings[0]
+        seconds = list(np.median([[spent for spent, _ in turn] for turn in timings], axis=0))
+        seconds += [timed(baselines.encode, encoder.model, [text], 0)[0] for encoder in encoders]
         results.append([*seconds, np.linalg.norm(halved - exact) / np.linalg.norm(exact)])
     return results
 
@@ -40,7 +39,7 @@ def rows(data):
     described = Glossary.load(dataset, [dataset.root / "item_names"]).describe(timeline.codes).texts
     with one_process_per_core() as pool:
         results = np.mean(pool.map(_take_turns, [[described[code] for code in timeline.code[:2_000]]] * CORES), axis=0)
-    for length, (exact, halved, library_exact, library_halved, error) in zip(TURNS, results, strict=True):
+    for length, (exact, halved, library_exact, library_halved, error) in zip(LENGTHS, results, strict=True):
         yield speed_up(f"{length:,} tokens, bfloat16 against float32", halved, exact, 1.6)
         yield speed_up(f"{length:,} tokens, against transformers in float32", exact, library_exact, 2)
         yield speed_up(f"{length:,} tokens, against transformers in bfloat16", halved, library_halved, 2)

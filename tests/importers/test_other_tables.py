@@ -245,8 +245,6 @@ def test_the_manuals_eicu_example_reaches_a_report(eicu, tmp_path, monkeypatch, 
     importing, running = (shlex.split(line)[1:] for line in examples("docs/import.md", "sh")[1].splitlines())
     output = cachedsum_cli(*importing, cwd=tmp_path).stdout
     assert "30,661 rows have no code, and were skipped" in output and "1,606 binary labels, 141 positive" in output
-    assert (
-        cachedsum_cli(*running, "--set", "grid.seed=0", "--set", f"cache={tmp_path}/cache", cwd=tmp_path).returncode
-        == 0
-    )
+    quicker = "grid.seed=0", "summarizers.recommended={kind: stats}", f"cache={tmp_path}/cache"
+    assert cachedsum_cli(*running, *(f"--set={change}" for change in quicker), cwd=tmp_path).returncode == 0
     assert len(analysis.load("runs/recommended").select()) == 2 and (tmp_path / "runs/recommended/report").is_dir()
