@@ -22,7 +22,7 @@ def _take_turns(phrases):
     tokens = encoders[0].splitter.split([phrases])[0][0]
     for length in LENGTHS:
         text = [*tokens[: length - 1], tokens[-1]]
-        timings = [[timed(encoder.encode_tokens, [text]) for encoder in encoders] for _ in range(TURNS)]
+        timings = [[timed(encoder.encode_tokens, [[text]]) for encoder in encoders] for _ in range(TURNS)]
         (_, exact), (_, halved) = timings[0]
         seconds = list(np.median([[spent for spent, _ in turn] for turn in timings], axis=0))
         seconds += [timed(baselines.encode, encoder.model, [text], 0)[0] for encoder in encoders]

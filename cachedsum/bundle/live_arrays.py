@@ -42,7 +42,7 @@ def _trees(member: State, columns: int) -> dict[str, np.ndarray]:
         "columns": tests[0].astype(np.int64),
         "thresholds": np.where(near > tests[1], np.nextafter(near, np.float32(-np.inf)), near),
         "ruled_out": tests[2].astype(np.uint32),
-        "leaves": values / len(boosters),
+        "leaves": (values / len(boosters)).astype(np.float32),
         "outputs": np.array(boosters[0].num_model_per_iteration()),
     }
 

@@ -39,7 +39,7 @@ def _tree_scores(trees: dict[str, np.ndarray], row: np.ndarray) -> np.ndarray:
     first_left = np.frexp(~ruled_out & (ruled_out + np.uint32(1)))[1] - 1
     leaves = trees["leaves"]
     reached = leaves.take(np.arange(0, leaves.size, leaves.shape[1]) + first_left)
-    return reached.reshape(-1, int(trees["outputs"])).sum(axis=0)
+    return reached.reshape(-1, int(trees["outputs"])).sum(axis=0, dtype=float)
 
 
 def _linear_scores(model: dict[str, np.ndarray], row: np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ def fit_trees(train: np.ndarray, problem: Problem, candidates: Sequence[dict[str
     common = _TREES | {"objective": kind.trees_objective, "num_class": kind.outputs, "seed": problem.seed % 2**31}
     # Larger steps on more rows keep the number of rounds from growing with them.
     common["learning_rate"] = min(0.03 * max(len(train) / 4_000, 1) ** 0.5, 0.15)
-    dataset = lightgbm.Dataset(train, problem.targets, params=common, free_raw_data=False)
+    dataset = lightgbm.Dataset(train, problem.targets, params=common).construct()  # else each fold copies `train`
     for settings in candidates:
         callbacks: Any = [lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: problem.on_step()]
         folds: Any = lightgbm.cv(

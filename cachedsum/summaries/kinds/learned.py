@@ -23,8 +23,10 @@ class Learned(FromTable):
     features: ClassVar[type[Features]] = WindowFeatures
 
     def fit_members(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.Members:
-        members = {name: ensemble.fit_trees(train, problem, [settings]) for name, settings in _TREES.items()}
-        return members | {"linear": ensemble.fit_linear(train, features, problem, two_sided=True)}
+        # First, since the process would keep the memory that LightGBM has used, and add this to it.
+        linear = ensemble.fit_linear(train, features, problem, two_sided=True)
+        trees = {name: ensemble.fit_trees(train, problem, [settings]) for name, settings in _TREES.items()}
+        return trees | {"linear": linear}
 
     def fit_table(self, table: Table, seed: int) -> tuple[State, np.ndarray]:
         state = table.features.state()
