@@ -21,6 +21,8 @@ def _copies(meds, target, count, shards, is_longer):
     def copy(rows, time, number):
         if is_longer:
             return rows.assign(**{time: rows[time] + number * rows.subject_id.map(length)})
+        if number and "boolean_value" in rows:  # else trees would go on learning each stay's label from its twin
+            rows = rows.assign(boolean_value=False)
         return rows.assign(subject_id=rows.subject_id + number * 1_000_000)
 
     for folder in ("data", "labels/sepsis"):
