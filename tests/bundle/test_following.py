@@ -181,7 +181,7 @@ def test_a_live_summary_takes_in_what_has_happened_since(home, live, record_of):
     with pytest.raises(ValueError, match="An old event is missing from the summary"):
         model.predict(row, [*events, (START + HOUR / 2, "HR", 199)], now)
     with pytest.raises(ValueError, match="has a time zone"):
-        model.predict(rows.loc[2, START], [(START.replace(tzinfo=UTC), "HR", 80)])
+        model.predict(rows.loc[2, START], [(START.replace(tzinfo=UTC), "HR", 80)], now.replace(tzinfo=UTC))
 
 
 def test_a_scheduled_summary_serves_until_the_next_refresh(home, scheduled, record_of):
