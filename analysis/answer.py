@@ -27,11 +27,11 @@ def answer(findings: Findings) -> list[str]:
         if not findings.values("summarizer"):
             return ["The sweep has no summarizer."]
         return ["No cached trial and its baseline have both finished yet."]
-    gain = findings.gain[findings.gain.summarizer == findings.best["summarizer"]]
+    gain = findings.gain[findings.gain.summarizer == findings.best_summarizer]
     if gain.p_value.isna().all():
         return [f"This run cannot say whether summaries help. {gain.advice.iloc[0]}"]
     paragraphs = [_gain(gain, findings), _design(findings.best, findings), _oracle(findings)]
-    paragraphs += [_controls(findings.best, findings), _certainty(gain)]
+    paragraphs += [_controls(findings), _certainty(gain)]
     # No-break spaces keep "N = 8" on one line.
     return [re.sub(r"\b([NSp]) ([=<]) ", "\\1\u00a0\\2\u00a0", paragraph) for paragraph in paragraphs if paragraph]
 
@@ -51,6 +51,8 @@ def _gain(gain: pd.DataFrame, findings: Findings) -> str:
     same, unsure = gain[gain.verdict == "equivalent"], gain[gain.verdict == "inconclusive"]
     if better.empty:
         sentences = ["No gain from summaries could be shown at any N" + (" that has results." if unfinished else ".")]
+    elif len(planned) == 1:
+        sentences = ["A summary helps."]
     elif len(better) == len(planned):
         sentences = [f"Summaries help at every N that was tried, up to N = {better.N.max()}."]
     elif better.N.tolist() == planned[: len(better)] and not unfinished:
@@ -105,11 +107,11 @@ def _oracle(findings: Findings) -> str:
     )
 
 
-def _controls(best: Selection, findings: Findings) -> str:
+def _controls(findings: Findings) -> str:
     rows = findings.controls
     if rows.empty:
         return ""
-    rows = rows[(rows.summarizer == best["summarizer"]) & (rows.N.min() == rows.N)]
+    rows = rows[(rows.summarizer == findings.best_summarizer) & (rows.N.min() == rows.N)]
     sentences: list[str] = []
     for verdict, group in rows.dropna(subset=["p_value", "against"]).groupby("verdict", sort=False):
         subject = "It" if sentences else f"At N = {group.N.min()}, the cached model"

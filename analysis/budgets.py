@@ -21,7 +21,9 @@ def models(findings: Findings) -> pd.DataFrame:
     done = done.assign(merit=sign * done[column], tuning=done[column], score=done[findings.measure.column])
     how = dict.fromkeys(("merit", "tuning", "score"), "mean") | dict.fromkeys(COSTS, "min")
     rows = done.groupby([axis for axis in AXES if axis != "seed"], dropna=False).agg(how).reset_index()
-    rows = rows.dropna(subset=list(COSTS))
+    rows = rows.dropna(subset=[*COSTS, "N"])
+    if findings.folds and findings.run.is_search:  # whose winners differ between the folds
+        rows = rows[rows.arm == "oracle"]
     return rows.assign(model=[_name(findings, row) for row in rows.to_dict("records")])
 
 

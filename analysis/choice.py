@@ -22,16 +22,22 @@ def chosen_model(findings: Findings) -> Choice | None:
     The baseline takes its place only if its mean is better and `tuning` is large enough to tell. Of the seeds it is the
     one nearest to the mean, since the best seed is mostly the luckiest.
     """
+    if findings.folds:
+        first = chosen_model(findings.folds[0])
+        rule = (
+            f"Each of the {len(findings.folds)} folds chose a model on its own tuning split, and the figures pool "
+            "their held-out predictions. `cachedsum export` writes that of fold 0, whatever its scores."
+        )
+        return first and Choice(first.trial_id, f"{rule} {first.explanation}")
     score_name, column, sign = findings.criterion
-    cached, baseline = (_at_best_n(trials, column, sign) for trials in _contenders(findings))
+    cached, baseline = contenders(findings)
     evidence, limiting_count = findings.measure.evidence(findings.record["splits"]["tuning"])
     is_enough = limiting_count >= MIN_SUBJECTS_PER_CLASS  # as for a test on the held-out split
     baseline_is_better = sign * baseline[column].mean() > sign * cached[column].mean()
     trials = baseline if cached.empty or (baseline_is_better and is_enough) else cached
     if trials.empty:
         return None
-    distance = (trials[column] - trials[column].mean()).abs().round(9)
-    trial = trials.assign(distance=distance).sort_values(["distance", "seed"]).iloc[0]
+    trial = typical(trials, column)
     name = "the baseline, which reads no summary,"
     if trial.arm == "cached":
         name = f"the {configuration_name(trial[[*DESIGN_AXES, *findings.varied_settings]].to_dict())},"
@@ -49,11 +55,18 @@ def chosen_model(findings: Findings) -> Choice | None:
     return Choice(trial.trial_id, " ".join([*sentences, f"It is trial {trial.trial_id}{seed}."]))
 
 
-def _contenders(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The finished trials of the best cached configuration, and of the baseline."""
+def typical(trials: pd.DataFrame, column: str) -> pd.Series:
+    distance = (trials[column] - trials[column].mean()).abs().round(9)
+    return trials.assign(distance=distance).sort_values(["distance", "seed"]).iloc[0]
+
+
+def contenders(findings: Findings) -> list[pd.DataFrame]:
+    """The finished trials of the best cached configuration, and of the baseline, each at its best N."""
+    selections = [findings.best or {"arm": "cached"}, findings.baseline]
     if findings.run.is_search:
-        return findings.trials(arm="cached", stage="winner"), findings.trials(arm="baseline", stage="winner")
-    return findings.trials(**findings.best or {"arm": "cached"}), findings.trials(**findings.baseline)
+        selections = [{"arm": arm, "stage": "winner"} for arm in ("cached", "baseline")]
+    _, column, sign = findings.criterion
+    return [_at_best_n(findings.trials(**selection), column, sign) for selection in selections]
 
 
 def _at_best_n(trials: pd.DataFrame, column: str, sign: int) -> pd.DataFrame:

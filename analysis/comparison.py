@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .errors import AnalysisError
-from .measures import Measure
+from .measures import Measure, independent_units
 from .paired import ALPHA, MIN_SUBJECTS_PER_CLASS, PairedTest, by_seed, holm
 from .run import AXES, SERVED_ARMS, TEXT_AXES, Run, load
 from .wording import value_name
@@ -120,6 +120,10 @@ def compare(run: Any, a: Selection, b: Selection, margin: float = MARGIN, histor
     `history` uses only the label rows whose history length lies in [low, high).
     """
     run = load(run)
+    if run.folds and (fold := {**a, **b}.get("fold")) is not None:
+        if fold not in range(len(run.folds)):
+            raise AnalysisError(f"`fold` is one number from 0 to {len(run.folds) - 1}. Leave it out to pool them all.")
+        run = run.folds[fold]
     pairs = pair_up(run, a, b)
     if pairs.empty:
         raise AnalysisError(f"No finished trials pair up for {describe(a)} against {describe(b)}. See `run.results`.")
@@ -144,7 +148,7 @@ def describe(selection: Selection) -> str:
 
 def _side(run: Run, selection: Selection) -> pd.DataFrame:
     """Never the trials that a search drew, and controls only if they are asked for."""
-    trials = run.select(**selection)
+    trials = run.pooled(**selection)
     if "arm" not in selection and "lag" not in selection:
         trials = trials[trials.arm.isin(SERVED_ARMS)]
     return trials[trials.stage != "search"]
@@ -211,6 +215,10 @@ def gap_closed(run: Run, cached: Selection, baseline: Selection, oracle: Selecti
     return {"gain": gain.estimate, "gap": gap.estimate, "share": share, "ci_low": share - half, "ci_high": share + half}
 
 
+def held_out_scores(run: Run, task: str, trial_ids: pd.Series) -> np.ndarray:
+    return _scorer(run, task, None).scores(trial_ids)
+
+
 class _Scorer:
     """Each trial's score and influences on one set of held-out rows, computed once."""
 
@@ -220,7 +228,9 @@ class _Scorer:
         self._is_kept = held_out.history_length.between(low, high, inclusive="left").to_numpy()
         rows = held_out[self._is_kept]
         self.measure, self.subjects = run.measure(task), rows.subject_id.nunique()
-        self._scoring = self.measure.scoring(rows[self.measure.label_column].to_numpy(), rows.subject_id.to_numpy())
+        units = independent_units(held_out)[self._is_kept]
+        self._scoring = self.measure.scoring(rows[self.measure.label_column].to_numpy(), units)
+        self._units = len(pd.unique(units))
         self._run, self._task = run, task
         self._scored: dict[str, tuple[float, np.ndarray]] = {}
 
@@ -235,7 +245,7 @@ class _Scorer:
 
     def test(self, pairs: pd.DataFrame, weights: Mapping[str, float]) -> PairedTest:
         """Test a weighted sum of the scores of the trials in these columns."""
-        differences, influence = np.zeros(len(pairs)), np.zeros((len(pairs), self.subjects))
+        differences, influence = np.zeros(len(pairs)), np.zeros((len(pairs), self._units))
         for column, weight in weights.items():
             for row, (score, trial_influence) in enumerate(self._score(pairs[column])):
                 differences[row] += weight * score

@@ -1,71 +1,27 @@
 """The report's figures. Each drawing takes a task's findings, and gives its caption, or None if it has no data."""
 
-import io
 import itertools
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from . import search
 from .budgets import COSTS, best_by_budget, models
-from .calibration import calibration
+from .charts import LINE_STYLES, Chart, chart_of
 from .findings import Findings
 from .wording import ALL, axis_statement, configuration_name
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
-_COLOURS = {"o": "#0072B2", "D": "#009E73", "^": "#CC79A7", "v": "#E69F00", "P": "#56B4E9"}
-_LINE_STYLES: list[dict[str, Any]] = [{"marker": marker, "color": colour} for marker, colour in _COLOURS.items()]
 _ARM_STYLES: dict[str, dict[str, Any]] = {
     "baseline": {"color": "#666666", "marker": "s"},
-    "cached": _LINE_STYLES[0],
+    "cached": LINE_STYLES[0],
     "oracle": {"color": "#D55E00", "marker": "^"},
 }
-_STYLE: Any = {
-    "text.parse_math": False,  # a user's name for something may hold dollar signs
-    "text.usetex": False,
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "grid.color": "#e6e6e6",
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-}
-_LEGEND_ROW_CHARACTERS = 50
 _INTERVALS = "Bars are 95% intervals over subjects and seeds; a filled marker is significant after Holm's adjustment."
-
-
-class Chart(Figure):
-    """A matplotlib figure with a caption, which a notebook shows without pyplot."""
-
-    caption = ""
-
-    def render(self, file_format: str) -> bytes:
-        buffer = io.BytesIO()
-        metadata = {"CreationDate": None} if file_format == "pdf" else None  # so that equal figures are equal files
-        with _style():
-            self.savefig(buffer, format=file_format, dpi=200, metadata=metadata)
-        return buffer.getvalue()
-
-    def _repr_png_(self) -> bytes:
-        return self.render("png")
-
-
-@contextmanager
-def _style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
 
 
 def _n_axis(axes: Axes, findings: Findings) -> None:
@@ -111,7 +67,7 @@ def _gain(axes: Axes, findings: Findings) -> str | None:
     if findings.gain.empty or findings.gain.estimate.isna().all():
         return None
     groups = findings.gain.groupby("summarizer", sort=False)
-    for number, ((summarizer, rows), style) in enumerate(zip(groups, itertools.cycle(_LINE_STYLES))):
+    for number, ((summarizer, rows), style) in enumerate(zip(groups, itertools.cycle(LINE_STYLES))):
         shift = 1.06 ** (number - (len(groups) - 1) / 2)
         label = configuration_name(findings.best_by_summarizer[summarizer])
         _differences(axes, rows.N.to_numpy(float) * shift, rows, label, **style)
@@ -125,7 +81,7 @@ def _arms(axes: Axes, findings: Findings) -> str | None:
     if not _has_scores(findings):
         return None
     _means(axes, findings, findings.baseline, "Baseline", **_ARM_STYLES["baseline"])
-    for (name, best), style in zip(findings.best_by_summarizer.items(), itertools.cycle(_LINE_STYLES)):
+    for (name, best), style in zip(findings.best_by_summarizer.items(), itertools.cycle(LINE_STYLES)):
         label = f"Cached ({name})" if "summarizer" in findings.varied else "Cached summary"
         _means(axes, findings, best, label, **style)
     tails = findings.values("N", "oracle")
@@ -145,7 +101,7 @@ def _along(axis: str, title: str, axes: Axes, findings: Findings) -> str | None:
         return None
     drawn = [
         _means(axes, findings, findings.best | {axis: value}, axis_statement(axis, value), **style)
-        for value, style in zip(findings.values(axis), itertools.cycle(_LINE_STYLES))
+        for value, style in zip(findings.values(axis), itertools.cycle(LINE_STYLES))
     ]
     if sum(len(means) > 0 for means in drawn) < 2:  # the other values belong to other summarizers
         return None
@@ -163,19 +119,6 @@ def _history(axes: Axes, findings: Findings) -> str | None:
     axes.set_xticks(np.arange(len(rows)), rows.history.tolist())
     axes.set(xlabel="Events in the history", ylabel=_gain_label(findings), xlim=(-0.5, len(rows) - 0.5))
     return f"Gain at N = {rows.N.iloc[0]}, by the length of the history. {_INTERVALS}"
-
-
-def _calibration(axes: Axes, findings: Findings) -> str | None:
-    points = calibration(findings)
-    if points.empty:
-        return None
-    for arm, bins in points.groupby("arm", sort=False):
-        label = f"{arm.capitalize()}, N = {bins.N.iloc[0]} (Brier {bins.brier.iloc[0]:.3f})"
-        axes.plot(bins.predicted, bins.observed, label=label, markersize=4, **_ARM_STYLES[arm])
-    top = min(points[["predicted", "observed"]].max().max() * 1.08, 1)
-    axes.plot([0, top], [0, top], color="#444444", linewidth=0.8, linestyle=":")
-    axes.set(xlabel="Predicted risk", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
-    return "Calibration on the held-out split, in bins of equal size, averaged over seeds. The dotted line is perfect."
 
 
 def _against_cost(cost: str, axes: Axes, findings: Findings) -> str | None:
@@ -220,31 +163,13 @@ DRAWINGS: dict[str, Callable[[Axes, Findings], str | None]] = {
     "source": partial(_along, "source", "Recent against distant history"),
     "refresh": partial(_along, "refresh_hours", "Refresh period against N"),
     "history": _history,
-    "calibration": _calibration,
     "memory": partial(_against_cost, "inference_kb"),
     "latency": partial(_against_cost, "inference_ms"),
     "search": _search_progress,
 }
 
 
-def _legend(axes: Axes) -> None:
-    # Lines are passed by hand, because matplotlib would skip a user's name that begins with an underscore.
-    lines = [line for line in axes.lines if line.get_label() and not str(line.get_label()).startswith("_child")]
-    labels = [f" {line.get_label()!s:.70}" for line in lines]
-    columns = len(lines) if sum(map(len, labels)) < _LEGEND_ROW_CHARACTERS else 1
-    if lines:
-        axes.legend(lines, labels, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0)
-
-
 def draw(name: str, findings: Findings) -> Chart | None:
     if findings.run.is_search and name not in _OF_ANY_RUN:
         return None
-    with _style():
-        chart = Chart(figsize=(5.6, 3.7), layout="constrained")
-        axes = chart.add_subplot()
-        caption = DRAWINGS[name](axes, findings)
-        if caption is None:
-            return None
-        _legend(axes)
-        chart.caption = caption
-        return chart
+    return chart_of(lambda axes: DRAWINGS[name](axes, findings))

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .comparison import MARGIN, Lengths, Selection, adjust, compare_pairs, describe, gap_closed, pair_up
+from .by_fold import combined, values_of
+from .comparison import (
+    MARGIN,
+    Lengths,
+    Selection,
+    adjust,
+    compare_pairs,
+    describe,
+    gap_closed,
+    held_out_scores,
+    pair_up,
+)
 from .manifest import Task
 from .run import SETTINGS, Run, load
 from .wording import ALL, axis_statement, control_name
@@ -45,14 +56,22 @@ class Findings:
         self.record: Task = self.run.manifest["tasks"][self.task]
         self.measure = self.run.measure(self.task)
         self.scaled_margin = self.measure.scaled(margin)
-        self.done = self.trials()
-        self.criterion = self.criterion_of(self.done)
+        self.folds = [Findings(fold, self.task, margin) for fold in self.run.folds]
+        """Each makes its own choices. The comparisons here pool their held-out predictions."""
+        self.criterion = self.criterion_of(self.run.select(task=self.task))
         self.varied_settings = [axis for axis in SETTINGS if len(self.run.values(axis, task=self.task)) > 1]
         self.varied = [axis for axis in DESIGN_AXES if len(self.values(axis)) > 1] + self.varied_settings
 
     def trials(self, **axes: Any) -> pd.DataFrame:
-        """The task's finished trials with these values."""
-        return self.run.select(task=self.task, **axes)
+        """The task's finished trials with these values, pooled over any folds."""
+        trials = self.run.pooled(task=self.task, **axes)
+        if self.folds:
+            trials = trials.assign(**{self.measure.column: held_out_scores(self.run, self.task, trials.trial_id)})
+        return trials
+
+    @cached_property
+    def done(self) -> pd.DataFrame:
+        return self.trials()
 
     def values(self, axis: str, arm: str = "cached") -> list[Any]:
         return self.run.values(axis, task=self.task, arm=arm)
@@ -82,6 +101,8 @@ class Findings:
 
     def tuned(self, **selection: Any) -> dict[str, Any]:
         """The baseline or an oracle with the settings that are best for it, so that it is a fair opponent."""
+        if self.folds:
+            return combined([fold.tuned(**selection) for fold in self.folds])
         return next(iter(self._ranked(selection, self.varied_settings)), selection)
 
     @cached_property
@@ -91,14 +112,26 @@ class Findings:
     def oracle_events(self, n: int, size: int) -> int:
         return self.run.manifest["sweep"]["oracle"]["max_events"] if size == ALL else n + size
 
-    @property
+    @cached_property
     def best(self) -> dict[str, Any] | None:
         """The cached configuration with the best mean `tuning` score over N and seeds."""
+        if self.folds:
+            of_folds = [fold.best for fold in self.folds if fold.best]
+            return combined(of_folds) if len(of_folds) == len(self.folds) else None
         return self._ranking[0] if self._ranking else None
+
+    @property
+    def best_summarizer(self) -> str:
+        return str(self.best["summarizer"]) if self.best else ""
 
     @cached_property
     def best_by_summarizer(self) -> dict[str, dict[str, Any]]:
         best: dict[str, dict[str, Any]] = {}
+        if self.folds:
+            of_folds = [fold.best_by_summarizer for fold in self.folds]
+            names = [name for name in of_folds[0] if all(name in fold for fold in of_folds)]
+            best = {self.best_summarizer: self.best} if self.best else {}
+            return best | {name: combined([fold[name] for fold in of_folds]) for name in names}
         for configuration in self._ranking:
             best.setdefault(configuration["summarizer"], configuration)
         return best
@@ -199,9 +232,9 @@ class Findings:
         model, control = cached, {"arm": arm}
         if self.values("summarizer", arm):  # the control repeats cached trials with one thing changed
             sources = self.values("source", arm)
-            if cached["source"] not in sources:  # for example, only a recent summary can be stale
+            if not values_of(cached["source"]) <= set(sources):  # for example, only a recent summary can be stale
                 model = cached | {"source": sources[0]}
-            if cached["refresh_hours"] not in self.values("refresh_hours", arm):  # nor can a scheduled one
+            if not values_of(cached["refresh_hours"]) <= set(self.values("refresh_hours", arm)):  # nor a scheduled one
                 model = model | {"refresh_hours": 0}
             control = model | control
         for lag in self.values("lag", arm) or [None]:
@@ -223,11 +256,12 @@ class Findings:
         questions = (Question(a, b, {"comparison": f"The {a['arm']} winner against {name}"}) for a, b, name in asked)
         return self._family("search", questions)
 
-    def comparisons(self) -> pd.DataFrame:
+    def comparisons(self, of_chosen_model: pd.DataFrame | None = None) -> pd.DataFrame:
         families = [self.search]
         if not self.run.is_search:
             families = [self.gain, self.average_gain, self.design, self.design_by_n, self.oracle, self.by_history]
             families.append(self.controls)
+        families += [] if of_chosen_model is None else [of_chosen_model]
         frame = pd.concat([family for family in families if len(family)] or [_NO_COMPARISONS], ignore_index=True)
         return frame.astype({axis: "Int64" for axis in ("N", "S") if axis in frame})
 
@@ -271,9 +305,3 @@ def _describe_lengths(low: float, high: float) -> str:
     if high == np.inf:
         return f"{low:,.0f} or more"
     return f"under {high:,.0f}" if low == 0 else f"{low:,.0f} to {high - 1:,.0f}"
-
-
-def comparisons(run: Any, margin: float = MARGIN) -> pd.DataFrame:
-    """Every comparison in the report, as in report/comparisons.csv."""
-    run = load(run)
-    return pd.concat([Findings(run, task, margin).comparisons() for task in run.tasks], ignore_index=True)

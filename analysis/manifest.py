@@ -25,6 +25,7 @@ class Split(TypedDict):
     sampled_labels: NotRequired[int]
     """How many of `train`'s labels the models learn from, if not all."""
     positives: NotRequired[int]
+    positive_subjects: NotRequired[int]
     class_subjects: NotRequired[dict[str, int]]
 
 
@@ -53,6 +54,10 @@ class Task(TypedDict):
     exclude: list[str]
     delay: dict[str, str]
     audit: Audit
+    subjects_key: NotRequired[str]
+    """A hash of who has labels, by which `evaluate` knows the data that a model learned from."""
+    folds: NotRequired[list["Task"]]
+    """Under cross-validation, each fold's record. The other keys are then the first fold's."""
 
 
 class Summarizer(TypedDict, total=False):

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import ClassVar, assert_never
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from .auroc import BinaryLabels, bessel
 from .manifest import Label, Split
 from .wording import counted
+
+FEWEST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class Measure(ABC):
     def scoring(self, label: np.ndarray, subject_id: np.ndarray) -> Scoring: ...
 
     @abstractmethod
-    def evidence(self, split: Split) -> tuple[str, int]:
-        """The size of a split in words, and the count that limits what it can show."""
+    def evidence(self, *splits: Split) -> tuple[str, int]:
+        """The size of these splits together in words, and the count that limits what they can show."""
 
 
 class Binary(Measure):
@@ -66,10 +69,12 @@ class Binary(Measure):
         rows = BinaryLabels(label, subject_id)
         return Scoring(rows.auroc, rows.rarer_class_subjects)
 
-    def evidence(self, split: Split) -> tuple[str, int]:
-        subjects, labels, positives = split["subjects"], split["labels"], split["positives"]
+    def evidence(self, *splits: Split) -> tuple[str, int]:
+        subjects, labels = _subjects(splits), sum(split["labels"] for split in splits)
+        positives = sum(split["positives"] for split in splits)
+        cases = sum(split.get("positive_subjects", subjects) for split in splits)
         text = f"{counted(subjects, 'subject')} with {positives:,} positive labels of {labels:,}"
-        return text, min(subjects, positives, labels - positives)
+        return text, min(cases, positives, labels - positives)
 
 
 class Multiclass(Measure):
@@ -96,9 +101,9 @@ class Multiclass(Measure):
 
         return Scoring(score, min((rows.rarer_class_subjects for rows in classes.values()), default=0))
 
-    def evidence(self, split: Split) -> tuple[str, int]:
-        rarest = min(split["class_subjects"].values())
-        return f"{counted(split['subjects'], 'subject')}, {rarest:,} of them in the rarest class", rarest
+    def evidence(self, *splits: Split) -> tuple[str, int]:
+        rarest = min(sum(split["class_subjects"].get(name, 0) for split in splits) for name in self.label["classes"])
+        return f"{counted(_subjects(splits), 'subject')}, {rarest:,} of them in the rarest class", rarest
 
 
 class Regression(Measure):
@@ -121,8 +126,18 @@ class Regression(Measure):
 
         return Scoring(score, len(distinct))
 
-    def evidence(self, split: Split) -> tuple[str, int]:
-        return counted(split["subjects"], "subject"), split["subjects"]
+    def evidence(self, *splits: Split) -> tuple[str, int]:
+        return counted(_subjects(splits), "subject"), _subjects(splits)
+
+
+def _subjects(splits: tuple[Split, ...]) -> int:
+    return sum(split["subjects"] for split in splits)
+
+
+def independent_units(rows: pd.DataFrame) -> np.ndarray:
+    """Per row, what errors are clustered by: the group of `split_by` if there are enough of those, else the subject."""
+    has_groups = "group" in rows and rows.group.nunique() >= FEWEST_GROUPS
+    return rows["group" if has_groups else "subject_id"].to_numpy()
 
 
 def measure_of(label: Label) -> Measure:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from .findings import Findings
 from .manifest import Summarizer
+from .measures import FEWEST_GROUPS
 from .rendering import Table
 from .run import SETTINGS, Run
 from .wording import ALL, axis_name, control_method, counted, listed, value_name
@@ -26,10 +27,18 @@ _UNDESCRIBED = "own words"
 """The source that run.json records for a code that has no description."""
 
 
+def follows_the_paper(run: Run) -> bool:
+    """Whether the grid has the paper's main axes: a language model's summary at several N."""
+    has_language_model = any("model" in entry for entry in run.manifest["summarizers"].values())
+    return has_language_model and len(run.values("N", arm="cached")) > 1
+
+
 def methods(run: Run, margin: float, has_tests: bool) -> str:
     version = run.manifest["versions"]["cachedsum"]
-    opening = f"We followed the design of Al Attrach et al. (2026), using cachedsum {version}."
-    return " ".join([opening, *_models(run), *_training(run), *(_tests(run, margin) if has_tests else [])])
+    design = "followed" if follows_the_paper(run) else "built on"
+    opening = f"We {design} the design of Al Attrach et al. (2026), using cachedsum {version}."
+    sentences = [opening, *_models(run), *_training(run), *_validation(run)]
+    return " ".join([*sentences, *(_tests(run, margin) if has_tests else [])])
 
 
 def _named(run: Run, axis: str, **axes: str) -> str:
@@ -102,7 +111,32 @@ def _training(run: Run) -> list[str]:
     return [
         *samples,
         f"{trained}; the best epoch was scored once on the held-out split.",
-        "Subjects were split before any fitting, and configurations were chosen on the tuning split alone.",
+        "Models read the events that were recorded, so nothing was imputed, but for a linear model's missing "
+        "statistics, which were set to typical values. Classes were not reweighted.",
+    ]
+
+
+def _validation(run: Run) -> list[str]:
+    split_by = run.manifest["sweep"].get("split_by")
+    sentences = ["Subjects were split before any fitting, and configurations were chosen on the tuning split alone."]
+    if run.folds:
+        sentences = [
+            f"We used {len(run.folds)}-fold cross-validation, stratified by the label. In each fold, a sixth of the "
+            "other subjects formed the tuning split. All fitting and every choice took place within the fold, and the "
+            "held-out predictions of all folds were pooled."
+        ]
+    if split_by:
+        sentences.append(
+            f"Subjects with the same {split_by} were kept in one split, and counted as one in intervals and tests if "
+            f"at least {FEWEST_GROUPS} such groups were held out."
+        )
+    if any(run.measure(task).has_risks for task in run.tasks):
+        sentences.append("The threshold had the highest Youden index on the tuning split.")
+    return [
+        *sentences,
+        "The chosen model's intervals come from influence functions clustered by subject, and its calibration slope, "
+        "intercept and spline curve from regressions of the label on the prediction (for risks, logistic on the "
+        "logit).",
     ]
 
 
@@ -156,6 +190,8 @@ def cohort(findings: Findings) -> Table:
     columns = {"Split": "{split}", "Subjects": "{subjects:,d}", "Labels": "{labels:,d}", "Outcomes": "{distribution}"}
     columns |= {"Events described": "{described:.1%}", "Events in a history, median [quartiles]": lengths}
     caption = f"{task['events']:,} events of {task['codes']:,} codes. {_descriptions(task['description_coverage'])}"
+    if findings.folds:
+        caption += " The splits are those of fold 0."
     return Table("Cohort", caption, rows, columns)
 
 

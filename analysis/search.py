@@ -13,7 +13,8 @@ _FEWEST_FOR_IMPORTANCE = 8
 
 
 def searched(findings: Findings) -> pd.DataFrame:
-    """The search trials that have a result, with their `tuning` score and the `best` one so far."""
+    """The search trials with a result (of the first fold), with their `tuning` score and the `best` one so far."""
+    findings = findings.folds[0] if findings.folds else findings
     trials = findings.run.select(None, task=findings.task, stage="search")
     trials = trials[trials.status.isin(["done", "pruned"])]
     _, column, sign = findings.criterion_of(trials)
@@ -60,7 +61,10 @@ def importances(findings: Findings) -> pd.DataFrame:
 
 def _settings_text(findings: Findings, trial: Any) -> str:
     axes = dict.fromkeys(["N", "summarizer", "S", "integration", "source", *_spaces(findings).get(trial["arm"], ())])
-    return ", ".join(axis_statement(axis, trial[axis]) for axis in axes if pd.notna(trial[axis]))
+    return (
+        ", ".join(axis_statement(axis, trial[axis]) for axis in axes if pd.notna(trial[axis]))
+        or "other settings in each fold"
+    )
 
 
 def finalists(findings: Findings) -> Table:
@@ -112,6 +116,8 @@ def answer(findings: Findings) -> list[str]:
         for arm, group in trials.groupby("arm", sort=False)
     ]
     effort = f"The search ran {listed(counts)}, steered by the tuning split alone." if counts else ""
+    if findings.folds:
+        effort += " Each fold had such a search of its own, and the first is shown below."
     winners = findings.trials(stage="winner")
     if winners.empty:
         return [f"The search has no retrained winner yet. {effort}"]

@@ -7,13 +7,15 @@ import pandas as pd
 
 from . import search
 from .budgets import budgets
-from .calibration import brier_scores
+from .characteristics import characteristics
 from .comparison import MARGIN
 from .findings import DESIGN_AXES, Findings
 from .provenance import audit, cohort, encoding, missing
+from .reasons import reasons
 from .refresh import refresh
 from .rendering import DIFFERENCE, Table, table_of_tests
 from .run import SERVED_ARMS
+from .tripod import tripod
 from .wording import ALL, axis_name, axis_statement, configuration_name, is_worth_saying, value_name
 
 _BASELINE_AND_CACHED = {"Baseline": "{score_b:.3f}", "Cached": "{score_a:.3f}"}
@@ -121,14 +123,19 @@ def _cached_note(findings: Findings) -> str:
     return f" Cached rows use {', '.join(stated)}."
 
 
+def _brier_scores(findings: Findings, trial_ids: pd.Series) -> list[float]:
+    label = findings.run.held_out(findings.task).boolean_value.to_numpy()
+    return [float(((risk - label) ** 2).mean()) for risk in findings.run.prediction_arrays(findings.task, trial_ids)]
+
+
 def metrics(findings: Findings) -> Table:
     trials, shown = _architecture_trials(findings), dict(findings.measure.metrics)
     if findings.measure.has_risks:
-        trials["brier"] = brier_scores(findings, trials.trial_id)
+        trials["brier"] = _brier_scores(findings, trials.trial_id)
         shown["Brier score"] = "brier"
     columns = {"Architecture": "{architecture}", "N": "{at_n}"}
     columns |= {heading: _mean_and_deviation(column, 3) for heading, column in shown.items()}
-    caption = "Mean and standard deviation over N and seeds, on the held-out split." + _cached_note(findings)
+    caption = "Held-out mean and standard deviation over N and seeds, which is no interval." + _cached_note(findings)
     return Table("Metrics by architecture", caption, _by_architecture(trials, list(shown.values())), columns)
 
 
@@ -199,7 +206,7 @@ def paper_protocol(findings: Findings) -> Table | None:
     return Table("The paper's protocol and effect sizes", caption, pd.concat(parts, ignore_index=True), columns)
 
 
-_OF_ANY_RUN = (budgets, encoding, cohort, audit, missing)
+_OF_ANY_RUN = (budgets, encoding, cohort, characteristics, reasons, audit, missing, tripod)
 _OF_A_SEARCH = (search.finalists, search.search_tests, search.importance, search.search_trials)
 _OF_A_GRID = (
     *(gain, average_gain, design, design_by_n, configurations, oracle, gap_closed, controls, metrics, history),
@@ -231,7 +238,7 @@ def overview(run: Any, task: str | None = None, margin: float = MARGIN) -> pd.Da
     if findings.oracle_cells:
         columns["Oracle"] = "{oracle:.3f}"
     if findings.best and len(findings.gain):
-        rows = rows.merge(findings.gain[findings.gain.summarizer == findings.best["summarizer"]], on="N", how="left")
+        rows = rows.merge(findings.gain[findings.gain.summarizer == findings.best_summarizer], on="N", how="left")
         change = "Gain" if findings.measure.sign > 0 else "Change"
         columns |= {f"{change} [95% interval]": DIFFERENCE, "Holm p": "{p_adjusted:p}", "Verdict": "{verdict}"}
     return Table("Overview", "", rows, columns).to_text_frame()

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .by_fold import ByFold
+
 MISSING = "\N{EN DASH}"
 ALL = -1
 """The S that stands for the whole history."""
@@ -34,6 +36,8 @@ def axis_name(axis: str) -> str:
 
 def value_name(axis: str, value: Any) -> str:
     """A summarizer's name is the user's, and is left as it is."""
+    if isinstance(value, ByFold):
+        return str(ByFold(tuple(value_name(axis, of_fold) for of_fold in value.values)))
     if axis in ("integration", "source"):
         return _VALUE_NAMES.get(value, value)
     if axis == "S" and value == ALL:
@@ -54,7 +58,7 @@ def axis_statement(axis: str, value: Any) -> str:
 
 
 def is_worth_saying(axis: str, value: Any) -> bool:
-    return axis != "refresh_hours" or value > 0
+    return axis != "refresh_hours" or value != 0
 
 
 def configuration_name(configuration: Mapping[str, Any]) -> str:
@@ -100,3 +104,10 @@ def listed(items: Iterable[Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """With two significant digits, so that a rare outcome does not read as 0%."""
+    return (
+        f"{share:.0%}" if share >= 0.0995 or not share > 0 else f"{share:.1%}" if share >= 0.00995 else f"{share:.2%}"
+    )

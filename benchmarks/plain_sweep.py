@@ -17,6 +17,7 @@ import cachedsum
 from benchmarks import baselines
 from benchmarks.inputs import PaperSettings
 from benchmarks.measuring import CORES
+from cachedsum.data.folds import TaskFold
 from cachedsum.data.windows import Window
 from cachedsum.distributed.session import ray_session
 from cachedsum.encoder.encoder import Encoder
@@ -45,7 +46,7 @@ def _trainable(config, data, summaries):
 def main(sweep_file):
     sweep = cachedsum.load_sweep(sweep_file)
     [(task, labels)], [(name, summarizer)] = sweep.tasks.items(), sweep.summarizers.items()
-    trials = plan_trials(sweep, Identities({task: ""}, {(task, name): ""}))
+    trials = plan_trials(sweep, Identities({TaskFold(task): ""}, {(TaskFold(task), name): ""}))
     torch.set_num_threads(CORES)
     with tempfile.TemporaryDirectory() as scratch:
         data = prepare(Path(sweep.data), scratch, labels=labels.labels)

@@ -14,6 +14,7 @@ _HOMES = {
     "init": "commands.init",
     "export": "commands.export",
     "predict": "commands.predict",
+    "evaluate": "commands.evaluate",
     "summarize": "commands.summarize",
     "import_csv": "commands.import_csv",
     "import_physionet2012": "commands.import_physionet2012",

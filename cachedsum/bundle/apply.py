@@ -1,29 +1,30 @@
 """Applying a bundle to the label rows of one shard. It is a plain function, which needs neither Ray nor a sweep."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from cachedsum.base.errors import CachedsumError
 from cachedsum.bundle.events import as_stored
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.predictor import tail_check
 from cachedsum.bundle.runtime import FEWEST_CHECKED, UNKNOWN_TOKEN
+from cachedsum.bundle.summaries import summaries_of
 from cachedsum.data import tables, windows
+from cachedsum.data.code_counts import CodeCounts
 from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.excerpt import check_time_zones, finite_or_nan, refresh_lengths, repeats_in, time_gaps
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline, read_timeline
-from cachedsum.data.scaling import scale_values
+from cachedsum.data.scaling import ValueCounts, scale_values
 from cachedsum.data.splits import UNLISTED, Splits
-from cachedsum.encoder.language_model import LanguageModel
-from cachedsum.encoder.passages import Passages
 
-_TEXTS_AT_ONCE, _MOST_REMEMBERED = 256, 100_000
+if TYPE_CHECKING:
+    from cachedsum.bundle.reasons import Explanation
+
+Extra = Literal["reasons", "profile"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Request:
     split: int | None
     """If given, only the rows of this split are wanted."""
     wants_outputs: bool
+    extra: Extra | None = None
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,19 @@ class Answer:
     tail_check: int = tail_check([])
     state: bytes | None = None
     outputs: np.ndarray | None = None
+    explanation: "Explanation | None" = None
 
 
 class KnownCodes(NamedTuple):
     events: int = 0
     known: int = 0
+
+
+class Profile(NamedTuple):
+    """For each code of the bundle's `training`, and then all others: the subjects that have it, and their values."""
+
+    subjects: np.ndarray
+    values: ValueCounts
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,7 @@ class Applied:
     """By the row's place in the labels."""
     in_histories: KnownCodes = field(default_factory=KnownCodes)
     in_tails: KnownCodes = field(default_factory=KnownCodes)
+    profile: Profile | None = None
 
 
 def apply_to_shard(shard: Shard, request: Request) -> Applied:
@@ -72,8 +83,14 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
     timeline = read_timeline(shard.file, with_text=bool(bundle.summarizer and bundle.summarizer.reads_text))
     shard.check_unchanged()
     check_time_zones(shard, timeline, labels)
-    data = _histories(bundle.rules.apply(timeline), rows, request)
-    summaries, has_summary = _summaries(bundle, data)
+    data = _histories(ruled := bundle.rules.apply(timeline), rows, request)
+    summaries = summaries_of(bundle, data)
+    profile = _profile(ruled, data, bundle) if request.extra == "profile" else None
+    explanations: list[Any] = [None] * len(rows)
+    if request.extra == "reasons":
+        from cachedsum.bundle.reasons import explain  # which needs torch
+
+        explanations = explain(bundle, data, summaries)
     if bundle.about.is_live:
         data = data.without_repeats()
     cohort, size, runtime = data.cohort, bundle.about.events, bundle.predictor.runtime
@@ -87,12 +104,13 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
     states = _saved_states(timeline, rows, request) if wants_states else [None] * len(rows)
     answers = {}
     for at, (tail, state) in enumerate(zip(map(slice, tail_start.tolist(), cohort.end.tolist()), states, strict=True)):
-        summary = summaries[at] if has_summary[at] else None
+        summary = summaries[at]
         events = list(zip(*(column[tail].tolist() for column in (data.raw.time, token, data.raw.value)), strict=True))
         previous = int(data.raw.time[tail.start - 1]) if cohort.length[at] > size else tables.STATIC
         if request.wants_outputs:
             with_age = summary if ages is None or summary is None else np.append(summary, ages[at])
-            answer = Answer(is_empty=bool(is_empty[at]), outputs=runtime.outputs(with_age, events, previous))
+            outputs = runtime.outputs(with_age, events, previous)
+            answer = Answer(is_empty=bool(is_empty[at]), outputs=outputs, explanation=explanations[at])
         else:
             answer = Answer(summary, previous, bool(is_empty[at]), tail_check(events), state)
         answers[int(rows[at])] = answer
@@ -101,7 +119,7 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
         is_counted = windows.covered(cohort.end - np.minimum(cohort.length, events), cohort.end, len(is_known))
         return KnownCodes(int(is_counted.sum()), int(is_known[is_counted].sum()))
 
-    return Applied(answers, count_last(len(is_known)), count_last(max(size, FEWEST_CHECKED)))
+    return Applied(answers, count_last(len(is_known)), count_last(max(size, FEWEST_CHECKED)), profile)
 
 
 def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:
@@ -159,20 +177,13 @@ def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskDa
     return TaskData(cohort, events, descriptions, RawEvents(timeline.time, value, text, timeline.texts.to_pylist()))
 
 
-def _summaries(bundle: Bundle, data: TaskData) -> tuple[list[np.ndarray], np.ndarray]:
-    """Per row its summary, and whether it has one. Rows that share a refresh share the vector."""
-    summarised, summary_of_row = data.cohort.at_refreshes(bundle.refresh)
-    summarizer, encoded, data = bundle.summarizer, None, replace(data, cohort=summarised)
-    has_summary = summarised.has_window(bundle.window)[summary_of_row] & bool(summarizer)
-    if not summarizer or not has_summary.any():
-        return [], has_summary
-    if summarizer.language_model:
-        encoded = _encoded_here(summarizer.language_model)
-        encoded.add(summarizer.passages(data, [bundle.window], bundle.state))
-    summaries = summarizer.summarize(bundle.state, data, bundle.window, encoded)
-    if not np.isfinite(summaries).all():
-        raise CachedsumError("A summary is not finite. Check the language model's weights and precision.")
-    return list(map(list(summaries).__getitem__, summary_of_row)), has_summary
+def _profile(timeline: Timeline, data: TaskData, bundle: Bundle) -> Profile:
+    cohort, listed = data.cohort, bundle.about.training.codes if bundle.about.training else []
+    last = np.append(windows.run_starts(cohort.subject_id)[1:], len(cohort.subject_id)) - 1
+    counts = CodeCounts.of(timeline, cohort.first[last], cohort.end[last], cohort.prediction_time[last])
+    places = {entry.code: place for place, entry in enumerate(listed)}
+    place = np.array([places.get(code, len(listed)) for code in timeline.codes], np.int64)[counts.code]
+    return Profile(np.bincount(place, minlength=len(listed) + 1), ValueCounts.of(place, counts.described_value))
 
 
 def _saved_states(timeline: Timeline, rows: np.ndarray, request: Request) -> Iterator[bytes | None]:
@@ -187,28 +198,3 @@ def _saved_states(timeline: Timeline, rows: np.ndarray, request: Request) -> Ite
         for time, code, value in zip(*columns, strict=True):
             patient.add_checked(time, timeline.codes[code], as_stored(value))
         yield patient.save()
-
-
-class _EncodedHere:
-    """Passages that are encoded in this process. They are remembered, since shards share many of them."""
-
-    def __init__(self, model: LanguageModel) -> None:
-        import torch
-
-        from cachedsum.encoder.encoder import Encoder
-
-        self._encoder = Encoder.load(model, "cuda" if torch.cuda.is_available() else "cpu")
-        self._vectors: dict[bytes, np.ndarray] = {}
-
-    def add(self, passages: Passages) -> None:
-        if len(self._vectors) > _MOST_REMEMBERED:
-            self._vectors.clear()
-        new = passages.take(np.array([key not in self._vectors for key in passages.keys.tolist()], bool))
-        for part in (slice(at, at + _TEXTS_AT_ONCE) for at in range(0, len(new), _TEXTS_AT_ONCE)):
-            self._vectors.update(zip(new.keys[part].tolist(), self._encoder.encode(new.texts(part)), strict=True))
-
-    def vectors(self, keys: np.ndarray) -> np.ndarray:
-        return np.stack([self._vectors[key] for key in keys.tolist()])
-
-
-_encoded_here = lru_cache(1)(_EncodedHere)

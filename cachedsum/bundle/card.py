@@ -9,7 +9,7 @@ from cachedsum.summaries.summarizer import State
 from cachedsum.tabular.live_features import LiveFeatures
 
 if TYPE_CHECKING:
-    from analysis.manifest import Manifest
+    from analysis.manifest import Manifest, Task
 
 
 def _plain(text: object) -> str:
@@ -22,7 +22,11 @@ def _what_it_reads(about: About, state: State, network_is_untrained: bool) -> li
     tail = f"The last {about.events:,} events."
     if not summarizer:
         return [tail, "Nothing before them."]
-    if network_is_untrained:
+    if about.summary_holds_tail:
+        return [f"Statistics of the whole history, in the control `{trial.model_dump()['arm']}`.", "No network."]
+    if not about.reads_tail:
+        tail = "Nothing else: it is the control without a tail."
+    elif network_is_untrained:
         tail = f"Nothing else. Training did not improve on the summary, so the last {about.events:,} events "
         tail += "count only as far as it holds them." if about.is_live or about.refresh_hours else "have **no effect**."
     maker = summarizer.class_path or (summarizer.model or "").rpartition("/")[2]
@@ -42,8 +46,9 @@ def _what_it_reads(about: About, state: State, network_is_untrained: bool) -> li
     return [summary, tail]
 
 
-def model_card(about: About, manifest: "Manifest", codes: int, state: State, network_is_untrained: bool) -> str:
-    task = manifest["tasks"][about.task]
+def model_card(
+    about: About, manifest: "Manifest", task: "Task", codes: int, state: State, network_is_untrained: bool
+) -> str:
     splits = [
         f"| {name} | {split['subjects']:,} | {split['labels']:,} | {_plain(split['distribution'])} |"
         for name, split in task["splits"].items()
@@ -60,11 +65,12 @@ def model_card(about: About, manifest: "Manifest", codes: int, state: State, net
         f"# {_plain(about.task)}",
         "",
         *(warning if leaks else []),
-        "**Research software, not a medical device.** It has been tested on one held-out split alone.",
+        "**Research software, not a medical device.** It has been tested on held-out subjects of one data set.",
         "Validate and calibrate it before any use on other patients or hospitals.",
         *(["The data is SYNTHETIC, so this model says nothing about patients."] if manifest["synthetic"] else []),
         "",
         f"It predicts a {about.label['kind']} label.",
+        *([f"It flags a risk of {about.threshold:g} or more."] if about.label["kind"] == "binary" else []),
         f"{_plain(about.reason)} It was trained by cachedsum {about.versions['cachedsum']}.",
         "",
         "## What it reads",
@@ -90,7 +96,7 @@ def model_card(about: About, manifest: "Manifest", codes: int, state: State, net
         "## Held-out scores",
         "",
         ", ".join(f"{name} {value:.3f}" for name, value in about.held_out.items()) + ".",
-        "These are one seed's. The run's report has intervals and comparisons. No subgroup has been examined.",
+        "These are this one model's. The run's report has intervals, comparisons and any subgroups.",
         "",
         "## Privacy",
         "",

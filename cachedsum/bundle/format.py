@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
-from cachedsum.base.choices import Precision, Source, SummarizerKind
+from cachedsum.base.choices import IntegrationName, Precision, Source, SummarizerKind
 from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import DamagedFileError, InputError
 from cachedsum.base.storage import Location
 from cachedsum.bundle.predictor import Predictor
 from cachedsum.bundle.runtime import FORMAT_VERSION, LIVE_FILE
-from cachedsum.config.sweep import SummarizerSettings
+from cachedsum.config.sweep import Architecture, SummarizerSettings
 from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.windows import Window
 from cachedsum.encoder.language_model import LanguageModel
@@ -41,6 +41,7 @@ class BundledTrial(BaseModel):
     trial_id: str
     S: int | None
     source: Source | None
+    integration: IntegrationName | None = None
 
 
 class BundledSummarizer(BaseModel):
@@ -50,7 +51,7 @@ class BundledSummarizer(BaseModel):
     model: str | None = None
     revision: str = ""
     precision: Precision = "float32"
-    class_path: str | None = Field(None, alias="class")
+    class_path: str | None = Field(default=None, alias="class")
     options: dict[str, JsonValue] = {}
 
     def restore(self, folder: str | None = None) -> Summarizer:
@@ -70,6 +71,32 @@ class BundledSummarizer(BaseModel):
         return summarizer
 
 
+class TrainingCode(BaseModel):
+    code: str
+    subjects: int
+    quartiles: list[float] | None
+
+
+class TrainingData(BaseModel):
+    """What `evaluate` holds other data against."""
+
+    name: str
+    subjects: int
+    labels: str
+    subjects_key: str | None
+    codes: list[TrainingCode]
+
+
+class Recalibration(BaseModel):
+    """The outputs are `slope` times the network's, plus `intercept`."""
+
+    slope: float
+    intercept: list[float]
+    subjects_key: str
+    split_by: str | None
+    """Of the data of which one half was fitted on, and what decided the halves."""
+
+
 class About(BaseModel):
     """`bundle.json`"""
 
@@ -84,6 +111,9 @@ class About(BaseModel):
     known_share: float | None = None
     events: int
     """How many of the last events the network reads."""
+    reads_tail: bool = True
+    """False for a control, whose network passes over those events."""
+    summary_holds_tail: bool = False
     summarizer: BundledSummarizer | None
     summary_width: int
     """Without a scheduled summary's age."""
@@ -95,6 +125,10 @@ class About(BaseModel):
     min_subjects: int
     held_out: dict[str, float]
     versions: dict[str, str]
+    threshold: float = 0.5
+    """From which risk a binary label is predicted."""
+    training: TrainingData | None = None
+    recalibration: Recalibration | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +138,8 @@ class Bundle:
     vocabulary: dict[str, Code]
     summarizer: Summarizer | None
     state: State
+    weights: bytes | None = None
+    """Those of a bundle that is not written yet."""
 
     @classmethod
     def read(cls, folder: Location, named_class: str | None = None) -> Self:
@@ -137,13 +173,21 @@ class Bundle:
 
     @property
     def window(self) -> Window:
-        tail = 0 if self.about.is_live or self.refresh else self.about.events
+        tail = 0 if self.about.is_live or self.about.summary_holds_tail or self.refresh else self.about.events
         return Window(tail, self.about.trial.S or 0, self.about.trial.source or "recent")
 
     @property
     def refresh(self) -> int:
         """In microseconds."""
         return round(self.about.refresh_hours * HOUR)
+
+    def read_weights(self) -> bytes:
+        return self.weights or (self.folder / "weights.safetensors").read_bytes()
+
+    @property
+    def architecture(self) -> Architecture:
+        settings = self.about.trial.model_dump(include=set(Architecture.model_fields))
+        return Architecture.model_validate(settings)
 
     @cached_property
     def predictor(self) -> Predictor:

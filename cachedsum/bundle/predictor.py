@@ -10,7 +10,7 @@
 
 `summary` is a row of the table that `cachedsum summarize` writes, as a mapping, or None for a history that has no
 events but these. An event is (time, code, value): a static fact has the time None, and a value may be None.
-Either all times have a zone or none has. The result has the attribute `empty_history`.
+Either all times have a zone or none has. The result has the attribute `empty_history`, and a risk also `flagged`.
 """
 
 import zlib
@@ -113,6 +113,8 @@ class Predictor:
 
     def _summary_up_to_tail(self, summary: Summary | None, known: list[ReadEvent]) -> np.ndarray | None:
         size, vector = self.about["events"], None if summary is None else summary["summary"]
+        if vector is None and known and self.about.get("summary_holds_tail"):
+            raise ValueError("This model reads only a summary. Make it with `cachedsum summarize`.")
         if vector is None and len(known) > size:
             raise ValueError(
                 f"This history has more than {size} events, so the model needs a summary of the earlier ones. "

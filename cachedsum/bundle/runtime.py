@@ -14,7 +14,7 @@ import onnxruntime
 from cachedsum.bundle.live_models import LiveModels
 from cachedsum.tabular.running import NO_TIME, VALUE_LIMIT
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIVE_FILE = "live.npz"
 
 FEWEST_CHECKED = 4
@@ -29,6 +29,8 @@ ReadEvent = tuple[int, int, float]
 class Prediction(float):
     empty_history = False
     """If so, it says nothing about this patient: it is what the model predicts without any event."""
+    flagged: bool | None = None
+    """For a binary label, whether the risk reaches the model's threshold."""
 
     def __repr__(self) -> str:
         return f"{self}{' (empty history)' if self.empty_history else ''}"
@@ -90,7 +92,7 @@ class Runtime:
             )
 
     def outputs(self, summary: np.ndarray | None, tail: Sequence[ReadEvent], previous_time: int) -> np.ndarray:
-        """The network's own. `previous_time` is that of the event before the tail."""
+        """Logits, or a scaled value. `previous_time` is that of the event before the tail."""
         rows = []
         for time, token, value in tail:
             gap = 0.0 if previous_time == NO_TIME else math.log1p(max(time - previous_time, 0) / 6e7) / 4
@@ -110,7 +112,10 @@ class Runtime:
         }
         if summary is not None:
             inputs["summary"][0] = summary
-        return self._network.run(None, {name: inputs[name] for name in self._shapes})[0].astype(float).ravel()
+        outputs = self._network.run(None, {name: inputs[name] for name in self._shapes})[0].astype(float).ravel()
+        if recalibration := self.about.get("recalibration"):
+            return outputs * recalibration["slope"] + recalibration["intercept"]
+        return outputs
 
     def result(self, outputs: np.ndarray, is_empty: bool) -> Prediction | ClassProbabilities:
         label = self.about["label"]
@@ -119,6 +124,7 @@ class Runtime:
             result = Prediction(label["centre"] + label["spread"] * outputs[0])
         elif label["kind"] == "binary":
             result = Prediction(np.exp(-np.logaddexp(0, -outputs[0])))
+            result.flagged = result >= self.about.get("threshold", 0.5)
         elif label["kind"] == "multiclass":
             probabilities = np.exp(outputs - np.logaddexp.reduce(outputs)).tolist()
             result = ClassProbabilities(zip(label["classes"], probabilities, strict=True))

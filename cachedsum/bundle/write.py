@@ -6,24 +6,21 @@ import math
 import safetensors.torch
 from torch import Tensor
 
-from cachedsum.base.choices import IntegrationName
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.graph import to_onnx
 from cachedsum.bundle.live_arrays import live_arrays
 from cachedsum.bundle.one_file import predictor_source
 from cachedsum.bundle.runtime import LIVE_FILE
-from cachedsum.config.sweep import Architecture
 
 
-def write_bundle(
-    bundle: Bundle, stored_weights: bytes, model: Architecture, integration: IntegrationName | None, card: str
-) -> None:
-    folder, weights = bundle.folder, safetensors.torch.load(stored_weights)
+def write_bundle(bundle: Bundle, card: str) -> None:
+    folder, weights, model = bundle.folder, safetensors.torch.load(bundle.read_weights()), bundle.architecture
     about = bundle.about.model_dump(by_alias=True, exclude_unset=True)
     if "centre" in about["label"]:
         about["label"]["centre"] = _round_centre(about["label"]["centre"], about["label"]["spread"], weights)
     about_weights = {"format_version": str(bundle.about.format_version), "model": json.dumps(model.model_dump())}
-    (folder / "model.onnx").write_bytes(to_onnx(weights, model, integration, bundle.about.events))
+    reading = bundle.about.trial.integration, bundle.about.events, bundle.about.reads_tail
+    (folder / "model.onnx").write_bytes(to_onnx(weights, model, *reading))
     (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights, about_weights))
     (folder / "predictor.py").write_bytes(predictor_source().encode())
     (folder / "MODEL_CARD.md").write_bytes(card.encode())

@@ -47,6 +47,10 @@ SummarizerClass = Annotated[
 ]
 
 
+def _column(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text)
+
+
 @app.command()
 def init(
     data: Annotated[str, typer.Argument(metavar="MEDS", help="A MEDS root.")],
@@ -155,6 +159,7 @@ def predict(
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
     summarizer_class: SummarizerClass = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main reasons.")] = False,
 ) -> None:
     """Predict every label row with an exported model."""
     count = cachedsum.predict(
@@ -166,8 +171,34 @@ def predict(
         splits=splits,
         descriptions=descriptions or (),
         summarizer_class=summarizer_class,
+        explain=explain,
     )
     print(f"Wrote {count:,} predictions to {out}.")
+
+
+@app.command()
+def evaluate(
+    bundle: Bundle,
+    data: Data,
+    labels: Annotated[str, typer.Option(metavar="PATH", help="Label rows with their outcomes.")],
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="For index.html and performance.csv.")],
+    recalibrated: Annotated[
+        str | None, typer.Option(metavar="DEST", help="Also write a bundle that is recalibrated to this data.")
+    ] = None,
+    attributes: Annotated[str | None, typer.Option(metavar="TABLE", help="[default: the data's own]")] = None,
+    scores: Annotated[list[str] | None, _column("Of the attributes: a score to compare with. Repeatable.")] = None,
+    subgroups: Annotated[list[str] | None, _column("Of the attributes: groups to report on. Repeatable.")] = None,
+    split_by: Annotated[str | None, _column("Of the attributes: which subjects belong together.")] = None,
+    split: Split = None,
+    splits: SplitsTable = None,
+    descriptions: Descriptions = None,
+    summarizer_class: SummarizerClass = None,
+) -> None:
+    """Say how good an exported model is on other data, and what has shifted."""
+    options: dict[str, Any] = {"recalibrated": recalibrated, "attributes": attributes, "split_by": split_by}
+    options |= {"scores": scores or (), "subgroups": subgroups or (), "split": split, "splits": splits}
+    options |= {"descriptions": descriptions or (), "summarizer_class": summarizer_class}
+    print(cachedsum.evaluate(bundle, data, labels, out, **options))
 
 
 @app.command()
@@ -193,10 +224,6 @@ def summarize(
         summarizer_class=summarizer_class,
     )
     print(f"Wrote {count:,} summaries to {out}.")
-
-
-def _column(text: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=text)
 
 
 @importers.command()

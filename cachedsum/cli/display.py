@@ -45,7 +45,7 @@ def show_plan(plan: dict[str, Any]) -> None:
 
     say(f"Sweep {plan['name']}{' (synthetic data)' if plan['synthetic'] else ''}. Splits: {plan['splits']}.\n")
     for task, about in plan["tasks"].items():
-        kind = about["label"]["kind"]
+        kind = about["label"]["kind"] + ("; the splits below are those of fold 0" if plan["folds"] else "")
         say(
             f"Task {task} ({kind}): {about['events']:,} events of {about['codes']:,} codes before the prediction times."
         )
@@ -131,6 +131,9 @@ def show_results(folder: str, report: str) -> None:
         say(f"\nHeld-out {run.measure(task).name} on {task}{synthetic}, mean over seeds:")
         overview = analysis.overview(run, task)
         table(list(overview.columns), overview.to_numpy().tolist())
+        for line in analysis.verdict(run, task):
+            say(line)
+        say()
         if run.manifest["tasks"][task]["audit"]["findings"]:
             say("The audit found possible LEAKAGE in this task. Read the top of the report.\n")
     say(f"Report:       {report}")

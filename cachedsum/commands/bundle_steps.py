@@ -1,12 +1,13 @@
-"""The steps that `predict` and `summarize` share. Small inputs are done in this process, and large ones by Ray Data."""
+"""The steps that `predict`, `summarize` and `evaluate` share. Large inputs go to Ray Data, and small ones do not."""
 
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
@@ -14,12 +15,13 @@ from cachedsum.bundle.apply import Answer, Applied, Request, apply_to_shard
 from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.runtime import least_known_share
 from cachedsum.config.sweep import Resources
-from cachedsum.data import aces
+from cachedsum.data import aces, tables
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.label_kinds import kind_from_json
 from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.splits import SPLITS, find_splits
+from cachedsum.data.windows import last_refresh
 
 T = TypeVar("T")
 
@@ -27,8 +29,21 @@ WRITTEN_BY = "cachedsum.written_by"
 
 # Rough rates on one core, which only have to tell seconds from minutes.
 _SECONDS_PER_BYTE, _SECONDS_PER_ROW, _SECONDS_PER_ENCODED_ROW = 5e-8, 3e-4, 2e-2
+_SECONDS_PER_EXPLAINED_ROW = 1e-2
 _SECONDS_WORTH_RAY = 30
 _LEEWAY_FOR_TAILS = 0.2  # a stay can end with rare codes, such as its diagnoses
+
+
+class Answered(NamedTuple):
+    rows: np.ndarray
+    """The wanted label rows, a repeated one as often as it was given."""
+    answers: list[Answer]
+    shards: list[Applied]
+
+    def outputs(self, bundle: Bundle) -> np.ndarray:
+        """[rows, outputs]"""
+        without_events = bundle.predictor.runtime.outputs(None, [], tables.STATIC)
+        return np.array([without_events if answer.outputs is None else answer.outputs for answer in self.answers])
 
 
 def check_output(command: str, out: PathLike, data: PathLike, labels: PathLike) -> Location:
@@ -59,8 +74,8 @@ def read_request(
         raise InputError(f"--split should be one of {', '.join(SPLITS)}.")
     if split and bundle.about.has_own_splits and not splits:
         raise InputError(
-            "The model was trained with a `splits` table, so the data's own splits could hold its train subjects. "
-            "Give the table that --split refers to with --splits."
+            "The model was trained with splits of its own, so the data's could hold its train subjects. Give the table "
+            "that --split refers to with --splits: the sweep's, or the run's tasks/*/splits.parquet."
         )
     kind = kind_from_json(bundle.about.label)
     if aces.is_task_file(str(labels)) and kind.name == "binary":
@@ -78,13 +93,19 @@ def read_request(
     return Request(bundle, rows, glossary, found, SPLITS.index(split) if split else None, wants_outputs)
 
 
-def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> tuple[np.ndarray, list[Answer]]:
-    """The wanted label rows, a repeated one as often as it was given, and the answer for each."""
-    labels, summarizer = request.labels, request.bundle.summarizer
+def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> Answered:
+    labels, bundle, summarizer = request.labels, request.bundle, request.bundle.summarizer
+    if bundle.refresh and request.wants_outputs:
+        time, oldest = labels.prediction_time, bundle.about.oldest_summary_hours
+        labels.refuse(
+            time - last_refresh(time, bundle.refresh) > oldest * HOUR,
+            f"the model was trained for times within {oldest:g} hours of a refresh. Train it on labels like these.",
+        )
     encodes = bool(summarizer and summarizer.language_model)
     share_of_shards = min(len(labels.value) / len(dataset.shards), 1)
     seconds = share_of_shards * sum(shard.size for shard in dataset.shards) * _SECONDS_PER_BYTE
     seconds += len(labels.value) * (_SECONDS_PER_ENCODED_ROW if encodes else _SECONDS_PER_ROW)
+    seconds += len(labels.value) * _SECONDS_PER_EXPLAINED_ROW * (request.extra == "reasons")
     jobs = [partial(apply_to_shard, shard) for shard in dataset.shards]
     parts = _for_each_shard("Applying the model to shards", jobs, request, dataset, seconds, reporter, encodes)
 
@@ -108,7 +129,7 @@ def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> tupl
     in_order = [answers.get(row, Answer()) for row in rows.tolist()]
     if empty := sum(answer.is_empty for answer in in_order):
         reporter.note(f"{empty:,} label rows have no event that the model reads and knows.")
-    return rows, in_order
+    return Answered(rows, in_order, parts)
 
 
 def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:

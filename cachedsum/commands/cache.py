@@ -12,7 +12,7 @@ _KEY = "[0-9a-f]{32}"
 _CACHE_FILES = {
     "summaries": rf"{_KEY}/(about\.json|{_KEY}\.parquet)",
     "vectors": rf"{_KEY}/(about\.json|{_KEY}\.npz)",
-    "prepared": rf"{_KEY}/(about\.json|audit-{_KEY}\.json|(table-{_KEY}/)?(\d+|cohort|columns)\.npz)",
+    "prepared": rf"{_KEY}/(about\.json|audit-{_KEY}\.json|((table|counts)-{_KEY}/)?(\d+|cohort|columns)\.npz)",
     "labels": rf"{_KEY}/(about\.json|\d+\.parquet)",
     "synthetic": r"\d+/((data|labels/\w+)/\d+\.parquet|metadata/((codes|subject_splits)\.parquet|dataset\.json))",
 }

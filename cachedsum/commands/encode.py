@@ -5,6 +5,7 @@ from cachedsum.base.storage import PathLike
 from cachedsum.commands import steps
 from cachedsum.config.sweep_file import Overrides, SweepOrFile, load_sweep
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.plan import Plan
@@ -34,7 +35,7 @@ def encode(
         return {name: _summarise(name, plan, data, cluster) for name in plan.stores}
 
 
-def _summarise(name: str, plan: Plan, data: dict[str, TaskData], cluster: Cluster) -> dict[str, int]:
+def _summarise(name: str, plan: Plan, data: dict[TaskFold, TaskData], cluster: Cluster) -> dict[str, int]:
     needs, encoded = plan.needs(name, plan.possible_trials), list[int]()
     store = steps.encode_texts(plan.stores[name], data, needs, cluster, lambda texts, *_: encoded.append(texts))
     computed, files = steps.compute_summaries(store, data, needs, plan, cluster), store.files(data, needs)

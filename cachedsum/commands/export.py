@@ -3,20 +3,14 @@
 import math
 from typing import TYPE_CHECKING
 
-import safetensors.numpy
-
 from cachedsum.base.choices import ALL, MIN_SUBJECTS
-from cachedsum.base.durations import duration_microseconds
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.card import model_card
-from cachedsum.bundle.format import About, Bundle, BundledSummarizer, BundledTrial, Code
-from cachedsum.bundle.runtime import FORMAT_VERSION
 from cachedsum.commands.status import status
-from cachedsum.data.label_kinds import METRICS
+from cachedsum.commands.trial_bundle import record_of, trial_bundle
 from cachedsum.runs.analysis_package import analysis, analysis_errors_as_bad_input
-from cachedsum.runs.cells import SERVED_ARMS
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.trials import Row, Trial
 
@@ -39,8 +33,7 @@ def export(
     than `min_subjects` train subjects is refused.
     """
     folder, target = RunFolder(Location.parse(run)), Location.parse(destination)
-    if target.is_file() or target.files():
-        raise InputError(f"{target} is not empty. Choose a new folder, or delete this one first.")
+    check_new_folder(target)
     with analysis_errors_as_bad_input():
         results = analysis.load(run)
     trial_id, reason = (trial, f"Trial {trial} was named for export.") if trial else _choose(results, task)
@@ -51,50 +44,26 @@ def export(
         raise InputError(f"--trial {trial_id} is of the task {chosen.task}. Leave out --task, or name another trial.")
     if not trial and not progress.complete:
         reason += " The run is incomplete, so the choice was among its finished trials."
-    outcome, of_task = folder.outcomes([trial_id])[trial_id], manifest["tasks"][chosen.task]
+    outcome, of_task = folder.outcomes([trial_id])[trial_id], record_of(chosen, manifest)
 
     vocabulary = folder.vocabulary(of_task["fingerprint"]).to_pylist()
     _check_rarity(vocabulary, of_task, min_subjects, sweep["min_subjects"])
-    described, summarizer, state = None, None, {}
-    if chosen.summarizer and outcome.reads_summary:
-        settings = sweep["summarizers"][chosen.summarizer]
-        of_class = {key: settings[key] for key in ("class", "options") if settings["class"]}
-        described = BundledSummarizer.model_validate({**manifest["summarizers"][chosen.summarizer], **of_class})
-        summarizer = described.restore(settings["folder"])
-        state = summarizer.load(folder.root / outcome.summarizer_file) if outcome.summarizer_file else {}
+    with analysis_errors_as_bad_input():
+        bundle = trial_bundle(results, folder, chosen, outcome, target, reason, min_subjects)
+    if bundle.summarizer:
         public_texts = {row[column] for row in vocabulary for column in ("code", "description")}
-        summarizer.check_exportable(state, public_texts, min_subjects, sweep["min_subjects"])
-
-    weights = folder.trial_file(trial_id, "weights.safetensors").read_bytes()
-    width = len(safetensors.numpy.load(weights)["summary_mean"]) - bool(chosen.refresh) if summarizer else 0
-    about = About(
-        format_version=FORMAT_VERSION,
-        task=chosen.task,
-        label=dict(of_task["label"]),
-        label_column=sweep["tasks"].get(chosen.task, {}).get("column"),
-        has_own_splits=bool(sweep["splits"]),
-        trial=BundledTrial(**chosen.row()),
-        reason=reason,
-        known_share=of_task["splits"]["tuning"].get("known"),
-        events=chosen.events_read,
-        summarizer=described,
-        summary_width=width,
-        is_live=bool(summarizer and summarizer.is_live and not chosen.refresh),
-        refresh_hours=(summarizer and chosen.refresh_hours) or 0,
-        oldest_summary_hours=outcome.oldest_summary_hours or 0,
-        exclude=of_task["exclude"],
-        delay_seconds={pattern: duration_microseconds(delay) / 1e6 for pattern, delay in of_task["delay"].items()},
-        min_subjects=min_subjects,
-        held_out={name: getattr(outcome, name) for name in METRICS if getattr(outcome, name) is not None},
-        versions=manifest["versions"],
-    )
+        bundle.summarizer.check_exportable(bundle.state, public_texts, min_subjects, sweep["min_subjects"])
     from cachedsum.bundle.write import write_bundle  # only now, since torch is slow to import
 
-    bundle = Bundle(target, about, {row["code"]: _code(row) for row in vocabulary}, summarizer, state)
-    card = model_card(about, manifest, len(vocabulary), state, network_is_untrained=outcome.best_epoch == 0)
-    write_bundle(bundle, weights, chosen.model, chosen.integration, card)
+    is_untrained = outcome.best_epoch == 0
+    write_bundle(bundle, model_card(bundle.about, manifest, of_task, len(vocabulary), bundle.state, is_untrained))
     Reporter(quiet).note(reason)
     return str(target)
+
+
+def check_new_folder(target: Location) -> None:
+    if target.is_file() or target.files():
+        raise InputError(f"{target} is not empty. Choose a new folder, or delete this one first.")
 
 
 def _choose(results: "analysis.Run", task: str | None) -> tuple[str, str]:
@@ -111,8 +80,11 @@ def _find_trial(trial_id: str, rows: list[Row], manifest: "Manifest") -> Trial:
         raise InputError(
             f"--trial: the run has no finished trial {trial_id}. Take a trial_id from its results.parquet."
         )
-    if row["stage"] == "search" or row["arm"] not in SERVED_ARMS:
-        raise InputError(f"--trial: {trial_id} is a control or a search's own trial. Choose one that can be served.")
+    if row["stage"] == "search" or row["arm"] in analysis.chosen_performance.UNSERVABLE:
+        raise InputError(
+            f"--trial: {trial_id} is a search's own trial, or a control with a wrong summary. "
+            "Choose one that can be served."
+        )
     reads_all = row["arm"] == "oracle" and row["S"] == ALL
     return Trial.from_row(row | {"max_events": manifest["sweep"]["oracle"]["max_events"] if reads_all else None})
 
@@ -130,10 +102,3 @@ def _check_rarity(vocabulary: list[Row], task: "Task", fewest: int, trained_with
         raise InputError(
             f"A class of the label has fewer than {fewest} train subjects. Merge it, or lower --min-subjects."
         )
-
-
-def _code(row: Row) -> Code:
-    centre = None if math.isnan(row["value_centre"]) else row["value_centre"]
-    return Code(
-        code=row["code"], token=row["token"], description=row["description"], centre=centre, spread=row["value_spread"]
-    )

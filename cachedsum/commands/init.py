@@ -14,14 +14,14 @@ from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.commands import steps
 from cachedsum.config.sweep_file import load_sweep
-from cachedsum.data import tables
+from cachedsum.data import tables, writer
 from cachedsum.data.code_rules import matching
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.meds import Dataset
 from cachedsum.data.splits import TRAIN
 from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs import leakage
-from cachedsum.runs.advice import FEW
+from cachedsum.runs.advice import FEW, held_out_evidence
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.plan import UNDESCRIBED, Plan
 from cachedsum.runs.trials import safe_name
@@ -40,6 +40,9 @@ _MIMIC_DELAY = {
     "PROCEDURE//ICD//*": ("30d", "billed afterwards, and in older ETLs stamped inside the stay"),
     "HCPCS//*": ("30d", "billed afterwards, and stamped inside the stay"),
 }
+_ENOUGH_HELD_OUT = 100  # subjects with the rarest outcome, as is usually asked of a validation
+_KEYS = ("subject_id", "prediction_time")
+_PATIENT_COLUMN = re.compile(r"uniquepid|mrn|labels_subject_id|(patient|person)[ _]?(id|nbr|number)?", re.IGNORECASE)
 _SAMPLED_SHARDS = 3
 _TAILS, _SIZES = (8, 16, 32, 64, 128, 256), (128, 256, 512)
 # What one CPU core gets through in about ten minutes, in events: with the small language model, and in one epoch each.
@@ -83,7 +86,12 @@ def init(
     lines += [f"name: {_quoted(safe_name(next(iter(tasks))))}", f"data: {path(str(root))}", "tasks:"]
     for name, source in tasks.items():
         lines += [*_task_comments(plan, name), f"  {_quoted(name)}: {path(source)}"]
-    lines += [*_descriptions(plan), *_rules(exclude, delay), *_design(list(plan.cohorts.values()), cores)]
+    lines += [
+        *_validation(plan),
+        *_descriptions(plan),
+        *_rules(exclude, delay),
+        *_design(list(plan.cohorts.values()), cores),
+    ]
     file.write_bytes("\n".join([*lines, ""]).encode())
     return str(file)
 
@@ -130,8 +138,27 @@ def _task_comments(plan: Plan, task: str) -> list[str]:
     return [_comment(text, "  ") for text in texts]
 
 
+def _validation(plan: Plan) -> list[str]:
+    evidence, count = min((held_out_evidence(plan.describe(task)) for task in plan.opened.labels), key=lambda e: e[1])
+    lines = ["# folds: 5    # cross-validation, in place of one held-out split"]
+    if count < _ENOUGH_HELD_OUT:
+        lines = [f"folds: 5    # one split would hold out only {evidence}"]
+    if not (file := plan.opened.dataset.root / writer.ATTRIBUTES_FILE).is_file():
+        return lines
+    columns = [name for name in tables.TableFile.open(file, ["subject_id"]).names if name not in _KEYS]
+    lines.append(_comment(f"The next three keys name columns of the attributes: {', '.join(columns)}."))
+    for name in filter(_PATIENT_COLUMN.fullmatch, columns):
+        rows = tables.read_parquet(file, ["subject_id", name])
+        if not rows[name].null_count and len(rows[name].unique()) < len(rows["subject_id"].unique()):
+            lines.append(f"split_by: {json.dumps(name)}    # some patients are several subjects")
+            break
+    else:
+        lines.append("# split_by: COLUMN    # what no split may divide, such as a patient's stays")
+    return [*lines, "# scores: [COLUMN]    # to compare with", "# subgroups: [COLUMN]    # to report on"]
+
+
 def _descriptions(plan: Plan) -> list[str]:
-    share = max(plan.describe(task)["description_coverage"][UNDESCRIBED] for task in plan.cohorts)
+    share = max(plan.describe(task)["description_coverage"][UNDESCRIBED] for task in plan.opened.labels)
     advice = [
         f"# {share:.0%} of the events have no description, so a language model reads only their code's own words.",
         "# descriptions: names.csv    # with the columns code and description; or MIMIC's folder, for its d_*.csv.gz",

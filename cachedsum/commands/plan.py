@@ -12,8 +12,9 @@ from cachedsum.base.storage import PathLike
 from cachedsum.commands import steps
 from cachedsum.config.sweep_file import Overrides, SweepOrFile, load_sweep
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.distributed.cluster import Cluster
-from cachedsum.runs.advice import pointless_cells
+from cachedsum.runs.advice import pointless_cells, too_small_to_test
 from cachedsum.runs.costs import trial_cost
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.open_sweep import OpenSweep
@@ -57,25 +58,26 @@ def plan(
         to_summarise = to_run + [trial for search in planned.searches if to_run for trial in search.candidates()]
         data = steps.load_events(planned, cluster)
         summarizers = {name: _summarizer_cost(workers, planned, name, data, to_summarise) for name in planned.stores}
+        described = {task: planned.describe(task) for task in opened.labels}
+        pointless = (pointless_cells(task, cohorts[opened.first_fold(task)], loaded) for task in described)
+        warnings = [too_small_to_test(task, about) for task, about in described.items()]
+        warnings += [_too_long(name, cost) for name, cost in summarizers.items()]
         return {
             "name": loaded.name,
             "synthetic": opened.is_synthetic,
-            "splits": opened.splits.describe(),
-            "tasks": {task: _without_patients(planned.describe(task)) for task in cohorts},
+            "splits": opened.describe_splits(),
+            "folds": loaded.folds,
+            "tasks": {task: _without_patients(about) for task, about in described.items()},
             "stops_run": planned.leakage_objection,
             "trials": len(trials),
             "trials_by_arm": dict(Counter("search" if trial.stage == "search" else trial.arm for trial, _ in trials)),
             "trials_done": len(trials) - len(to_run),
-            "pointless_cells": [cell for task in cohorts for cell in pointless_cells(task, cohorts[task], loaded)],
+            "pointless_cells": list(itertools.chain(*pointless)),
             "summarizers": summarizers,
             "hardware": str(workers.hardware),
             "device": workers.hardware.device,
             "estimated_training_seconds": _training_seconds(workers, planned, to_run, data),
-            "warnings": [
-                _too_long(name, cost)
-                for name, cost in summarizers.items()
-                if cost["estimated_seconds"] > _LONG_ENCODING_SECONDS
-            ],
+            "warnings": list(filter(None, warnings)),
         }
 
 
@@ -85,7 +87,8 @@ def _without_patients(about: "Task") -> dict[str, Any]:
         name: {key: value for key, value in split.items() if key != "class_subjects"}
         for name, split in about["splits"].items()
     }
-    return {**about, "label": {"kind": about["label"]["kind"]}, "splits": splits}
+    shown = {key: value for key, value in about.items() if key not in ("folds", "subjects_key")}
+    return shown | {"label": {"kind": about["label"]["kind"]}, "splits": splits}
 
 
 def _expected_trials(planned: Plan, folder: RunFolder | None) -> list[tuple[Trial, bool]]:
@@ -102,7 +105,9 @@ def _expected_trials(planned: Plan, folder: RunFolder | None) -> list[tuple[Tria
     return [(trial, outcomes.get(trial.trial_id, PENDING).status in ("done", "pruned")) for trial in trials]
 
 
-def _too_long(name: str, entry: dict[str, Any]) -> str:
+def _too_long(name: str, entry: dict[str, Any]) -> str | None:
+    if entry["estimated_seconds"] <= _LONG_ENCODING_SECONDS:
+        return None
     if not entry["model"]:
         return f"Computing `{name}` would take about {format_duration(entry['estimated_seconds'])} on this hardware."
     cheaper = "`kind: pooled` encodes each description only once and is far cheaper" if entry["kind"] == "text" else ""
@@ -122,7 +127,7 @@ def _probe(workers: "Workers", name: str, *arguments: Any) -> float:
 
 
 def _summarizer_cost(
-    workers: "Workers", planned: Plan, name: str, data: dict[str, TaskData], to_run: list[Trial]
+    workers: "Workers", planned: Plan, name: str, data: dict[TaskFold, TaskData], to_run: list[Trial]
 ) -> dict[str, Any]:
     store, hardware, seconds = planned.stores[name], workers.hardware, 0.0
     every, needed = planned.needs(name, planned.possible_trials), planned.needs(name, to_run)
@@ -143,15 +148,15 @@ def _summarizer_cost(
     return cost | {"estimated_seconds": seconds and _START_UP_SECONDS + seconds}
 
 
-def _training_seconds(workers: "Workers", planned: Plan, trials: list[Trial], data: dict[str, TaskData]) -> float:
+def _training_seconds(workers: "Workers", planned: Plan, trials: list[Trial], data: dict[TaskFold, TaskData]) -> float:
     """Times an epoch of the quickest and of the slowest trial, and places the others between them by their cost."""
     if not trials:
         return 0.0
     networks = [trial for trial in trials if trial.has_network] or planned.trials[:1]
-    costs = [trial_cost(trial, planned.cohorts[trial.task]) for trial in networks]
+    costs = [trial_cost(trial, planned.cohorts[trial.task_fold]) for trial in networks]
     ends = [networks[np.argmin(costs)], networks[np.argmax(costs)]]
-    timed = [_probe(workers, "epoch_seconds", trial, data[trial.task]) for trial in ends]
-    every = [trial_cost(trial, planned.cohorts[trial.task]) for trial in trials]
+    timed = [_probe(workers, "epoch_seconds", trial, data[trial.task_fold]) for trial in ends]
+    every = [trial_cost(trial, planned.cohorts[trial.task_fold]) for trial in trials]
     seconds = np.interp(every, [min(costs), max(costs)], np.array(timed)) * list(map(_expected_epochs, trials))
     seconds += _TRIAL_OVERHEAD_SECONDS
     # Trials that share a GPU also share its time, so each GPU counts once.

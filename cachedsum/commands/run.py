@@ -1,4 +1,4 @@
-"""`cachedsum run`: check, prepare, audit, summarise, train, report."""
+"""`cachedsum run`: check, prepare, audit, summarise, train, explain, report."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,11 +8,14 @@ from cachedsum.base.errors import CachedsumError, InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import PathLike
 from cachedsum.commands import steps
+from cachedsum.commands.explain_run import explain_chosen_models
 from cachedsum.commands.report import report
 from cachedsum.commands.status import Status, status
 from cachedsum.config.sweep_file import Overrides, SweepOrFile, load_sweep
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.distributed.cluster import Cluster
+from cachedsum.runs.analysis_package import analysis_errors_as_bad_input
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.open_sweep import OpenSweep, refuse_job_upload
@@ -70,6 +73,8 @@ def run(
                 result_grid = _summarise_and_train(record, cluster)
             else:
                 record.begin()
+        with analysis_errors_as_bad_input():
+            explain_chosen_models(record)
         report_file = report(str(folder.root))
     _check_winners(record)
     return RunResult(str(folder.root), status(str(folder.root)), report_file, result_grid)
@@ -107,7 +112,7 @@ def _summarise_and_train(record: RunRecord, cluster: Cluster) -> "ResultGrid | N
 
 def _summarise(
     trials: list[Trial], record: RunRecord, cluster: Cluster
-) -> tuple[dict[str, TaskData], dict[str, SummaryStore]]:
+) -> tuple[dict[TaskFold, TaskData], dict[str, SummaryStore]]:
     """Returns all that these trials read: each task's events, and where each summarizer's summaries are."""
     plan, stores = record.plan, {}
     data = steps.load_events(plan, cluster)
@@ -121,7 +126,7 @@ def _summarise(
             texts = found if needs == all_needs else len(keys_of(store.passages(data, all_needs)))
             record.set_cache_size(name, texts, round(store.encoded.stored_bytes * texts / max(found, 1)))
     steps.compute_tables(
-        map(plan.history_table, {trial.task for trial in trials if not trial.has_network}), plan, cluster
+        map(plan.history_table, {trial.task_fold for trial in trials if not trial.has_network}), plan, cluster
     )
     trials_read_text = any(store.summarizer.reads_text and not store.summarizer.is_stored for store in stores.values())
     if not trials_read_text:  # half of the data is then not needed

@@ -14,9 +14,11 @@ from cachedsum.config.sweep import Sweep
 from cachedsum.data.aces import AcesTask
 from cachedsum.data.audit import checks
 from cachedsum.data.cohort import Cohort, TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.data.prepared import PreparedTask, prepare_shard
 from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs import leakage
+from cachedsum.runs.advice import too_small_to_test
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.plan import UNDESCRIBED, Plan
@@ -45,7 +47,7 @@ def choose_precision(opened: OpenSweep, earlier: "Manifest | None", cluster: Clu
     return earlier["precision"] if earlier else cluster.start().hardware.best_precision
 
 
-def prepare(opened: OpenSweep, cluster: Cluster) -> dict[str, Cohort]:
+def prepare(opened: OpenSweep, cluster: Cluster) -> dict[TaskFold, Cohort]:
     """Cut each shard down to the histories that the tasks need, in the cache."""
     _fill_cache(opened, cluster)
     return {name: _repairing(opened, cluster, task, task.load_cohort) for name, task in opened.tasks.items()}
@@ -84,16 +86,17 @@ def _repairing(opened: OpenSweep, cluster: Cluster, task: PreparedTask, load: Ca
         return load()
 
 
-def audit(opened: OpenSweep, cohorts: dict[str, Cohort], cluster: Cluster) -> dict[str, dict[str, Any]]:
+def audit(opened: OpenSweep, cohorts: dict[TaskFold, Cohort], cluster: Cluster) -> dict[str, dict[str, Any]]:
     """Look for leakage in each task, unless the cache has the answer."""
     audits, tails = {}, sorted(opened.sweep.tails)
-    for name, task in opened.tasks.items():
-        file = task.folder / f"audit-{digest(checks.VERSION, cohorts[name].fingerprint, opened.reach, tails)}.json"
+    for name in opened.labels:
+        task, cohort = opened.tasks[opened.first_fold(name)], cohorts[opened.first_fold(name)]
+        file = task.folder / f"audit-{digest(checks.VERSION, cohort.fingerprint, opened.reach, tails)}.json"
         try:
             found = file.read_json()
         except (FileNotFoundError, ValueError):
             with cluster.reporter.timed("audit"):
-                check = partial(checks.audit, task.histories(cohorts[name], []), opened.reach, tails)
+                check = partial(checks.audit, task.histories(cohort, []), opened.reach, tails)
                 file.write_json(found := _repairing(opened, cluster, task, check))
         audits[name] = leakage.with_acceptance(found, opened.sweep.accept_leakage.get(name, []))
     return audits
@@ -103,13 +106,16 @@ def introduce(plan: Plan, reporter: Reporter) -> None:
     """Tell the user what the data is like."""
     if plan.opened.is_synthetic:
         reporter.note("The data is SYNTHETIC, with a signal planted in each history. It says nothing about patients.")
-    reporter.note(f"Splits: {plan.opened.splits.describe()}.")
-    for task, cohort in plan.cohorts.items():
-        about = plan.describe(task)
+    reporter.note(f"Splits: {plan.opened.describe_splits()}.")
+    for task in plan.opened.labels:
+        about, cohort = plan.describe(task), plan.cohorts[plan.opened.first_fold(task)]
         sizes = ", ".join(f"{split['labels']:,} {name}" for name, split in about["splits"].items())
         described = 1 - about["description_coverage"][UNDESCRIBED]
         share = f"{described:.1%} of the events have a description" if described > 0 else "No code has a description"
+        sizes += " in the first fold" if "folds" in about else ""
         reporter.note(f"Task {task} ({cohort.kind.name}): labels {sizes}. {share}.")
+        if warning := too_small_to_test(task, about):
+            reporter.note(warning)
         if sampled := about["splits"]["train"].get("sampled_labels"):
             reporter.note(f"Task {task} trains on a sample of {sampled:,} labels, and is scored on all.")
         if delays := ", ".join(f"{pattern} by {duration}" for pattern, duration in cohort.delays.items()):
@@ -123,7 +129,7 @@ def introduce(plan: Plan, reporter: Reporter) -> None:
             reporter.note(f"Task {task}. {leakage.describe(finding)}")
 
 
-def load_events(plan: Plan, cluster: Cluster) -> dict[str, TaskData]:
+def load_events(plan: Plan, cluster: Cluster) -> dict[TaskFold, TaskData]:
     """The tails, and the windows of the summarizers that need them. Times and raw values would double the memory."""
     opened = plan.opened
     raw = any(summarizer.is_stored or summarizer.reads_text for summarizer in opened.summarizers_of_events.values())
@@ -155,7 +161,7 @@ def compute_tables(tables: Iterable[StoredTable], plan: Plan, cluster: Cluster) 
 
 def encode_texts(
     store: SummaryStore,
-    data: dict[str, TaskData],
+    data: dict[TaskFold, TaskData],
     needs: list[Need],
     cluster: Cluster,
     on_cost: Callable[[int, int, float], None],
@@ -179,7 +185,7 @@ def encode_texts(
 
 
 def compute_summaries(
-    store: SummaryStore, data: dict[str, TaskData], needs: list[Need], plan: Plan, cluster: Cluster
+    store: SummaryStore, data: dict[TaskFold, TaskData], needs: list[Need], plan: Plan, cluster: Cluster
 ) -> list[Need]:
     """Fit the summarizer, if its summaries are stored, where the cache lacks them. Returns what was made."""
     if missing := [need for file, need in store.files(data, needs).items() if not is_sound(file)]:

@@ -33,7 +33,7 @@ def summarize(
     request = bundle_steps.read_request(
         opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=False
     )
-    rows, answers = bundle_steps.apply_bundle(request, dataset, reporter)
+    rows, answers, _ = bundle_steps.apply_bundle(request, dataset, reporter)
 
     given, zone = request.labels, "UTC" if request.labels.time_zone else None
     columns = {

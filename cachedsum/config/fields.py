@@ -10,6 +10,7 @@ from cachedsum.base.durations import HOUR, duration_microseconds
 MAX_N = 8_192
 MAX_S = 65_536
 MAX_PATTERNS = 1_000
+MAX_COLUMNS = 50
 
 T = TypeVar("T")
 
@@ -70,6 +71,7 @@ Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]
 Patterns = Annotated[Texts, Field(max_length=MAX_PATTERNS)]
+Columns = Annotated[Texts, AfterValidator(_distinct), Field(max_length=MAX_COLUMNS)]
 Delays = Annotated[dict[Text, Annotated[str, AfterValidator(_duration)]], Field(max_length=MAX_PATTERNS)]
 Epochs = Annotated[Count, Field(le=10_000)]
 LearningRate = Annotated[float, BeforeValidator(_one_number), Field(gt=0)]

@@ -22,6 +22,7 @@ from cachedsum.config.fields import (
     MAX_S,
     AnyCase,
     Axis,
+    Columns,
     Count,
     Delays,
     Dropout,
@@ -44,6 +45,7 @@ from cachedsum.config.fields import (
 
 MAX_TRIALS = 20_000
 MAX_SEARCH_TRIALS = 2_000
+MAX_FOLDS = 20
 
 
 class Synthetic(Section):
@@ -62,7 +64,8 @@ class TaskSettings(Section):
     """For an ACES task: a file that defines its predicates for this data."""
     exclude: Patterns = []
     delay: Delays = {}
-    """Both add to the sweep's."""
+    scores: Columns = []
+    """These three add to the sweep's."""
 
 
 class SummarizerSettings(Section):
@@ -73,7 +76,7 @@ class SummarizerSettings(Section):
     """A branch, tag or commit of the model. By default the newest when the run began."""
     values: bool = False
     """Whether phrases carry the level of their value, and categorical texts."""
-    class_path: Annotated[Text, Field(pattern=r"^\w+(\.\w+)*[.:]\w+$")] | None = Field(None, alias="class")
+    class_path: Annotated[Text, Field(pattern=r"^\w+(\.\w+)*[.:]\w+$")] | None = Field(default=None, alias="class")
     folder: Text | None = None
     """Where the class's module is looked for first. By default the sweep file's folder."""
     options: dict[str, JsonValue] = {}
@@ -265,6 +268,14 @@ class Sweep(Section):
     tasks: dict[Name, TaskSettings] = {}
     synthetic: Synthetic | None = None
     splits: Text | None = None
+    folds: Annotated[Count, Field(ge=2, le=MAX_FOLDS)] | None = None
+    """Cross-validation in place of one held-out split."""
+    attributes: Text | None = None
+    """A table that no model reads. By default the data's metadata/attributes.parquet."""
+    split_by: Text | None = None
+    scores: Columns = []
+    subgroups: Columns = []
+    """Columns of `attributes`: what no split or fold may divide, scores to compare with, and groups to report on."""
     descriptions: Texts = []
     exclude: Patterns = []
     delay: Delays = {}
@@ -344,7 +355,7 @@ class Sweep(Section):
             cells = tails + cached * (1 + len(self.controls.variations())) + oracles
             settings = math.prod(map(len, self.setting_axes().values()))
             trials = len(self.grid.seed) * (cells * settings + len(self.controls.history_models()))
-        if (trials := trials * max(len(self.tasks), 1)) > MAX_TRIALS:
+        if (trials := trials * max(len(self.tasks), 1) * (self.folds or 1)) > MAX_TRIALS:
             raise ValueError(f"the grid has {trials:,} trials and the limit is {MAX_TRIALS:,}. Split the sweep")
         return self
 

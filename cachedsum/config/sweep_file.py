@@ -106,7 +106,9 @@ def _with_absolute_paths(content: dict[str, Any], base: Location | None) -> dict
         return {**settings, "model": absolute(model)} if is_folder else settings
 
     content = content | {
-        key: absolute(content[key]) for key in ("data", "splits", "descriptions", "cache") if key in content
+        key: absolute(content[key])
+        for key in ("data", "splits", "attributes", "descriptions", "cache")
+        if key in content
     }
     for key, resolve in [("tasks", of_task), ("summarizers", of_summarizer)]:
         if isinstance(content.get(key), Mapping):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from cachedsum.base.choices import MIN_SUBJECTS
 from cachedsum.base.durations import HOUR
 from cachedsum.data import windows
 from cachedsum.data.label_kinds import Binary, LabelKind
+from cachedsum.data.meds import is_birth
 from cachedsum.data.splits import SPLITS, TRAIN
 from cachedsum.data.windows import USUAL_DEPTH, Depth, Window
 
@@ -27,6 +28,16 @@ _PER_ROW = (
     "refresh_length",
     "refresh_end",
 )
+
+
+class CodeProfile(NamedTuple):
+    """For describing a cohort. No model reads it."""
+
+    subjects: np.ndarray
+    """[splits, codes]: how many have the code."""
+    quartiles: np.ndarray
+    """[splits, codes, 3]: of each subject's last value."""
+    is_static: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ class Cohort:
 
     scaling_subjects: np.ndarray | int = 0
     """Per code, how many train subjects stand behind `centre` and `spread`; 1 if one subject may decide them."""
+    profile: CodeProfile | None = None
     delays: dict[str, str] = field(default_factory=dict)
     """Each pattern that delayed some code, with its duration."""
     source_ids: dict[int, str] = field(default_factory=dict)
@@ -94,7 +106,7 @@ class Cohort:
 
     @property
     def is_birth(self) -> np.ndarray:
-        return np.array([code.partition("//")[0] == "MEDS_BIRTH" for code in self.codes])
+        return is_birth(self.codes)
 
     @cached_property
     def token_of_code(self) -> np.ndarray:

@@ -1,16 +1,18 @@
 """Cutting one shard down to what a task needs: both ends of each label's history, and counts for fitting."""
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 
 from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import hash_texts
 from cachedsum.data import windows
+from cachedsum.data.code_counts import CodeCounts
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Shard, Timeline
-from cachedsum.data.scaling import ValueCounts, scale_gaps
-from cachedsum.data.splits import SPLITS, TRAIN, UNUSED, Splits
+from cachedsum.data.scaling import scale_gaps
+from cachedsum.data.splits import UNUSED, Splits
 from cachedsum.data.tables import STATIC, ZONE_NOTE
 from cachedsum.data.windows import WHOLE, Depth
 
@@ -25,10 +27,24 @@ def unpack_texts(packed: np.ndarray) -> list[str]:
     return packed.tobytes().decode().split("\0")[:-1]
 
 
+class Excerpt(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    """What is stored once, however the subjects are split."""
+    counts: CodeCounts
+    row_subject: np.ndarray
+    split: np.ndarray
+    """Per label row: its subject, and the split that the data gives it."""
+
+    def divided(self, division: Splits, shard: Shard) -> dict[str, np.ndarray]:
+        """What depends on the splits. A subject that the data's own splits leave out stays out."""
+        split = np.where(self.split >= UNUSED, self.split, division.assign(self.row_subject, shard))
+        return {"split": split} | self.counts.by_split(split[windows.run_starts(self.row_subject)])
+
+
 def cut_excerpt(
     shard: Shard, timeline: Timeline, labels: Labels, splits: Splits, depth: Depth, refreshes: tuple[int, ...] = ()
-) -> dict[str, np.ndarray]:
-    """The arrays that `merging` adds up. None depends on an event after its subject's last prediction time.
+) -> Excerpt:
+    """Nothing in it depends on an event after its subject's last prediction time.
 
     An event that several of a subject's labels need is kept once. Each label's history then begins at `first` and
     ends at `end` among the kept events, with the middle of a long history missing. `refreshes` are periods, and need
@@ -40,51 +56,28 @@ def cut_excerpt(
     row = windows.positions(label_start, label_stop)
     owner = np.repeat(np.arange(len(timeline.subjects)), label_stop - label_start)
     split = splits.assign(timeline.subjects, shard)[owner]
-    start = timeline.bounds[owner]
-    end = windows.history_ends(timeline.time, start, timeline.bounds[owner + 1], labels.prediction_time[row])
+    start, time = timeline.bounds[owner], labels.prediction_time[row]
+    end = windows.history_ends(timeline.time, start, timeline.bounds[owner + 1], time)
     end = np.where(split >= UNUSED, start, end)
 
-    refresh_length = refresh_lengths(timeline.time, start, end, labels.prediction_time[row], refreshes)
-
-    total, codes = len(timeline.code), len(timeline.codes)
     last_labels = np.flatnonzero(np.diff(owner, append=-1))
-    split_counts, train_subjects = np.zeros((codes, len(SPLITS)), np.int64), np.zeros(codes, np.int64)
-    for role in range(len(SPLITS)):
-        in_split = last_labels[split[last_labels] == role]
-        is_in_history = windows.covered(start[in_split], end[in_split], total)
-        split_counts[:, role] = np.bincount(timeline.code[is_in_history], minlength=codes)
-    in_train = last_labels[split[last_labels] == TRAIN]
-    for index in in_train:
-        train_subjects[timeline.code[start[index] : end[index]]] += 1  # once per distinct code
-    measured = windows.covered(start[in_train], end[in_train], total) & np.isfinite(timeline.value)
-    event_counts = split_counts.sum(axis=1)
-    used = np.flatnonzero(event_counts)
-    renumber = (np.cumsum(event_counts > 0) - 1).astype(np.int32)
-    value_counts = ValueCounts.of(timeline.code[measured], timeline.value[measured]).renumbered(renumber)
-
-    last_values, most_values = _by_subject(timeline, start[in_train], end[in_train])
+    counts = CodeCounts.of(timeline, start[last_labels], end[last_labels], time[last_labels])
+    used = np.unique(counts.code)
+    renumber = np.searchsorted(used, np.arange(len(timeline.codes))).astype(np.int32)
 
     starts = np.concatenate([start, np.maximum(start, end - depth.last)])
     stops = np.concatenate([np.minimum(end, start + depth.first), end])
-    kept = np.flatnonzero(windows.covered(starts, stops, total))
+    kept = np.flatnonzero(windows.covered(starts, stops, len(timeline.code)))
     content = [hash_texts(timeline.codes)[timeline.code], timeline.time, finite_or_nan(timeline.value)]
-    return {
+    arrays = {
         "subjects": timeline.subjects,
         "row": row,
-        "split": split,
         "length": end - start,
-        "refresh_length": refresh_length,
+        "refresh_length": refresh_lengths(timeline.time, start, end, time, refreshes),
         "first": np.searchsorted(kept, start),
         "end": np.searchsorted(kept, end),
         "content_hash": _hash_histories(content, start, end, last_labels),
         "codes": pack_texts([timeline.codes[index] for index in used]),
-        "split_counts": split_counts[used],
-        "train_subjects": train_subjects[used],
-        "value_keys": value_counts.key,
-        "value_counts": value_counts.count,
-        "last_value_keys": last_values.renumbered(renumber).key,
-        "last_value_counts": last_values.count,
-        "most_values": most_values[used],
         "code": renumber[timeline.code[kept]],
         "gap": time_gaps(timeline, kept),
         "value": finite_or_nan(timeline.value[kept]),
@@ -92,6 +85,7 @@ def cut_excerpt(
         "is_repeat": repeats_in(timeline)[kept] if depth == WHOLE else np.empty(0, bool),
         **_texts(timeline, kept, start, end, last_labels),
     }
+    return Excerpt(arrays, counts, labels.subject_id[row], split)
 
 
 def refresh_lengths(
@@ -108,21 +102,6 @@ def refresh_lengths(
 
 def repeats_in(timeline: Timeline) -> np.ndarray:
     return windows.find_repeats(timeline.bounds, timeline.time, timeline.code, timeline.value)
-
-
-def _by_subject(timeline: Timeline, start: np.ndarray, end: np.ndarray) -> tuple[ValueCounts, np.ndarray]:
-    """Per code: one value from each of these histories, and the most values that any one of them has."""
-    most_values, latest = np.zeros(len(timeline.codes), np.int64), np.zeros(len(timeline.codes), np.float32)
-    codes, values = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
-    for history in map(slice, start.tolist(), end.tolist()):
-        is_measured = np.isfinite(timeline.value[history])
-        code = timeline.code[history][is_measured]
-        latest[code] = timeline.value[history][is_measured]
-        present, counts = np.unique(code, return_counts=True)
-        most_values[present] = np.maximum(most_values[present], counts)
-        codes.append(present)
-        values.append(latest[present])
-    return ValueCounts.of(np.concatenate(codes), np.concatenate(values)), most_values
 
 
 def _texts(

@@ -50,6 +50,10 @@ class LabelKind(ABC):
     def classes_of(self, train_label: np.ndarray) -> np.ndarray:
         return train_label.astype(np.int64)
 
+    def strata(self, label: np.ndarray) -> np.ndarray:
+        """What each fold should have an equal share of."""
+        return label.astype(np.int64)
+
     @abstractmethod
     def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
         """[outputs]: how far the right outputs move if only these shares of each class's rows are seen."""
@@ -69,7 +73,8 @@ class LabelKind(ABC):
     def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]: ...
 
     @abstractmethod
-    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]: ...
+    def prediction_columns(self, prediction: np.ndarray, threshold: float) -> dict[str, pa.Array]:
+        """The threshold is for a binary label."""
 
     @abstractmethod
     def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
@@ -111,14 +116,15 @@ class Binary(LabelKind):
     def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
         return {"boolean_value": pa.array(label.astype(bool), mask=missing)}
 
-    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+    def prediction_columns(self, prediction: np.ndarray, threshold: float) -> dict[str, pa.Array]:
         return {
-            "predicted_boolean_value": pa.array(prediction >= 0.5),
+            "predicted_boolean_value": pa.array(prediction >= threshold),
             "predicted_boolean_probability": pa.array(prediction, pa.float64()),
         }
 
     def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:
-        return {"positives": int(label.sum()), "distribution": f"{label.sum():,} positive ({label.mean():.1%})"}
+        counts = {"positives": int(label.sum()), "positive_subjects": len(np.unique(subject_id[label]))}
+        return counts | {"distribution": f"{label.sum():,} positive ({label.mean():.1%})"}
 
     def groups(self, label: np.ndarray) -> dict[str, np.ndarray]:
         return {"true": label} if label.mean() <= 0.5 else {"false": ~label}
@@ -180,7 +186,7 @@ class Multiclass(LabelKind):
     def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
         return {"categorical_value": pa.array(self.names).take(pa.array(label, mask=missing))}
 
-    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+    def prediction_columns(self, prediction: np.ndarray, threshold: float) -> dict[str, pa.Array]:
         return {
             "predicted_categorical_value": pa.array(self.classes).take(prediction.argmax(axis=1)),
             "predicted_probabilities": pa.FixedSizeListArray.from_arrays(prediction.ravel(), self.outputs),
@@ -222,6 +228,9 @@ class Regression(LabelKind):
     def classes_of(self, train_label: np.ndarray) -> np.ndarray:
         return np.zeros(len(train_label), np.int64)
 
+    def strata(self, label: np.ndarray) -> np.ndarray:
+        return np.searchsorted(np.quantile(label, [0.2, 0.4, 0.6, 0.8]), label)
+
     def offset_of_sample(self, kept_shares: np.ndarray) -> np.ndarray:
         return np.zeros(1)
 
@@ -246,7 +255,7 @@ class Regression(LabelKind):
     def label_column(self, label: np.ndarray, missing: np.ndarray | None = None) -> dict[str, pa.Array]:
         return {"float_value": pa.array(label, pa.float64(), mask=missing)}
 
-    def prediction_columns(self, prediction: np.ndarray) -> dict[str, pa.Array]:
+    def prediction_columns(self, prediction: np.ndarray, threshold: float) -> dict[str, pa.Array]:
         return {"predicted_float_value": pa.array(prediction, pa.float64())}
 
     def statistics(self, label: np.ndarray, subject_id: np.ndarray) -> dict[str, Any]:

@@ -108,6 +108,10 @@ class Timeline:
     time_zone: str | None
 
 
+def is_birth(codes: list[str]) -> np.ndarray:
+    return np.array([code.partition("//")[0] == "MEDS_BIRTH" for code in codes], bool)
+
+
 def read_timeline(file: Location, with_text: bool = False) -> Timeline:
     optional = ["numeric_value", "text_value"] if with_text else ["numeric_value"]
     table = tables.read_parquet(file, ["subject_id", "time", "code"], optional)

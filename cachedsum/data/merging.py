@@ -13,12 +13,10 @@ from cachedsum.data.excerpt import pack_texts, unpack_texts
 from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.scaling import ValueCounts
-from cachedsum.data.splits import UNLISTED, UNUSED, Splits
+from cachedsum.data.splits import SPLITS, TRAIN, UNLISTED, UNUSED, Splits
 
-_ROW_ARRAYS = ("row", "split", "length", "refresh_length", "first", "end", "content_hash", "text_hash")
-_CODE_ARRAYS = ("split_counts", "train_subjects", "most_values")
+_ROW_ARRAYS = ("row", "length", "refresh_length", "first", "end", "content_hash", "text_hash")
 _WITHOUT_EVENTS = UNLISTED + 1
-_VALUE_ARRAYS = ("value_keys", "value_counts", "last_value_keys", "last_value_counts")
 _UNMERGED_VALUE_COUNTS = 8_000_000
 _LARGEST_SHARE_OF_VALUES = 0.1
 """If one subject has more of a code's values, their median says too much about that subject."""
@@ -47,6 +45,9 @@ class Merged:
     codes: np.ndarray
     split_counts: np.ndarray
     train_subjects: np.ndarray
+    split_subjects: np.ndarray
+    quartiles: np.ndarray
+    is_static: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
     mean: np.ndarray
@@ -74,8 +75,11 @@ class Merged:
         return Scaling(centre, spread, subjects, is_plain=not (is_averaged | is_dropped).any())
 
 
-def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: Labels, splits: Splits) -> Merged:
-    parts, code_numbers, values, last_values = _read_excerpts(files)
+def merge_excerpts(
+    task: str, files: list[tuple[Location, Location]], dataset: Dataset, labels: Labels, splits: Splits
+) -> Merged:
+    """`files` has each shard's excerpt, and its counts."""
+    parts, code_numbers, (values, last_values, described_values) = _read_excerpts(files)
     _check_subjects([part["subjects"] for part in parts], dataset)
 
     def joined(name: str) -> np.ndarray:
@@ -110,6 +114,8 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
     is_dominated = most_values > _LARGEST_SHARE_OF_VALUES * values.totals(len(codes))
     is_dominated |= np.isfinite(centre) & (values.near(centre, _NEAR_IN_SPREADS * spread) < MIN_SUBJECTS)
     mean, mean_spread = last_values.fit_means(is_dominated)
+    split_subjects = np.array([totals(counts) for counts in joined("split_subjects").T])
+    quartiles = described_values.quartiles(len(codes) * len(SPLITS)).reshape(len(codes), len(SPLITS), -1)
     return Merged(
         fingerprint=np.array(digest(*keys, split[used], joined("content_hash")[order])),
         text_fingerprint=np.array(digest(joined("text_hash")[order])),
@@ -117,7 +123,10 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
         patterns_found=np.any([part["patterns_found"] for part in parts], axis=0),
         codes=pack_texts(codes),
         split_counts=np.array([totals(counts) for counts in joined("split_counts").T]),
-        train_subjects=totals(joined("train_subjects")),
+        train_subjects=split_subjects[TRAIN],
+        split_subjects=split_subjects,
+        quartiles=quartiles[by_name].swapaxes(0, 1),
+        is_static=totals(joined("static_subjects")) > 0,
         centre=centre[by_name],
         spread=spread[by_name],
         mean=mean[by_name],
@@ -128,22 +137,24 @@ def merge_excerpts(task: str, files: list[Location], dataset: Dataset, labels: L
     )
 
 
-def _read_excerpts(files: list[Location]) -> tuple[list[dict], dict[str, int], ValueCounts, ValueCounts]:
-    """Their arrays, with codes numbered across shards; the codes' numbers; all values; the last values."""
+def _read_excerpts(files: list[tuple[Location, Location]]) -> tuple[list[dict], dict[str, int], list[ValueCounts]]:
+    """Their arrays, with codes numbered across shards; the codes' numbers; the three kinds of value counts."""
     parts = []
     code_numbers: dict[str, int] = {}
-    value_counts: dict[str, list[ValueCounts]] = {"value": [], "last_value": []}
-    for shard, file in enumerate(files):
-        part = file.read_arrays("subjects", "codes", "patterns_found", *_ROW_ARRAYS, *_CODE_ARRAYS, *_VALUE_ARRAYS)
+    value_counts: dict[str, list[ValueCounts]] = {"value": [], "last_value": [], "described_value": []}
+    for shard, (excerpt, counts_file) in enumerate(files):
+        part = excerpt.read_arrays("subjects", "codes", "patterns_found", *_ROW_ARRAYS) | counts_file.read_arrays()
         numbers = [code_numbers.setdefault(code, len(code_numbers)) for code in unpack_texts(part["codes"])]
         part["codes"] = np.array(numbers, np.int64)
+        per_split = (part["codes"][:, None] * len(SPLITS) + np.arange(len(SPLITS))).ravel()
         for name, so_far in value_counts.items():
-            so_far.append(ValueCounts(part.pop(f"{name}_keys"), part.pop(f"{name}_counts")).renumbered(part["codes"]))
+            of_shard = ValueCounts(part.pop(f"{name}_keys"), part.pop(f"{name}_counts"))
+            so_far.append(of_shard.renumbered(per_split if name == "described_value" else part["codes"]))
             if sum(len(counts.key) for counts in so_far[1:]) > _UNMERGED_VALUE_COUNTS:
                 so_far[:] = [ValueCounts.merge(so_far)]
         part["shard"] = np.full(len(part["row"]), shard, np.int32)
         parts.append(part)
-    return parts, code_numbers, ValueCounts.merge(value_counts["value"]), ValueCounts.merge(value_counts["last_value"])
+    return parts, code_numbers, list(map(ValueCounts.merge, value_counts.values()))
 
 
 def _check_subjects(subjects_by_shard: list[np.ndarray], dataset: Dataset) -> None:

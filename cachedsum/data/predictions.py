@@ -15,9 +15,9 @@ def label_table(cohort: Cohort, rows: np.ndarray, columns: dict[str, pa.Array | 
     return pa.table(labels | columns | source_id, metadata=zone_note(cohort.is_utc))
 
 
-def predictions_table(cohort: Cohort, rows: np.ndarray, prediction: np.ndarray) -> pa.Table:
+def predictions_table(cohort: Cohort, rows: np.ndarray, prediction: np.ndarray, threshold: float) -> pa.Table:
     """For a binary label and ids that were not numbered, meds-evaluation's five columns."""
-    return label_table(cohort, rows, cohort.kind.prediction_columns(prediction))
+    return label_table(cohort, rows, cohort.kind.prediction_columns(prediction, threshold))
 
 
 def source_id_column(source_ids: dict[int, str], subject_id: np.ndarray) -> dict[str, pa.Array]:

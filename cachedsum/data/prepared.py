@@ -1,10 +1,11 @@
 """A task's excerpts in the cache, one per shard, and the cohort that they add up to.
 
-Neither depends on the labels' values, so tasks with the same label rows share them.
+An excerpt depends neither on the labels' values nor on the fold, so folds and tasks with the same label rows share it.
 """
 
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.base.storage import Location
 from cachedsum.data.code_rules import CodeRules
-from cachedsum.data.cohort import Cohort
+from cachedsum.data.cohort import CodeProfile, Cohort
 from cachedsum.data.excerpt import cut_excerpt, unpack_texts
 from cachedsum.data.histories import Histories, excerpt_file
 from cachedsum.data.labels import Labels
@@ -21,7 +22,7 @@ from cachedsum.data.merging import Merged, merge_excerpts
 from cachedsum.data.splits import SPLITS, TRAIN, Splits
 from cachedsum.data.windows import Depth
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class PreparedTask:
     with_text: bool = False
     min_subjects: int = 1
     refresh_periods: tuple[int, ...] = ()
+    own_splits: Splits | None = None
+    """A fold's, or those that keep groups together. They divide the subjects that `splits` does not leave out."""
+
+    @property
+    def division(self) -> Splits:
+        return self.own_splits or self.splits
 
     @cached_property
     def folder(self) -> Location:
@@ -44,18 +51,24 @@ class PreparedTask:
         key = digest(METHOD_VERSION, self.dataset.stamps, *rows, *settings)
         return self.cache / f"prepared-v{FORMAT_VERSION}" / key
 
-    def excerpt_file(self, shard: int) -> Location:
-        return excerpt_file(self.folder, shard)
+    @cached_property
+    def counts_folder(self) -> Location:
+        return self.folder / f"counts-{self.division.key}"
+
+    def files(self, shard: int) -> tuple[Location, Location]:
+        """The shard's excerpt, and its counts."""
+        return excerpt_file(self.folder, shard), excerpt_file(self.counts_folder, shard)
 
     def missing_shards(self) -> set[int]:
         present = self.folder.files(".npz")
-        return {shard for shard in range(len(self.dataset.shards)) if self.excerpt_file(shard) not in present}
+        return {shard for shard in range(len(self.dataset.shards)) if not set(self.files(shard)) <= present.keys()}
 
     def load_cohort(self) -> Cohort:
         """Needs every shard's excerpt. Raises `DamagedFileError` if one is not sound."""
         merged = self._merged()
         label = self.labels.value[merged.used]
         self._check_for_training(label, merged.split, merged.patterns_found)
+        self._check_groups(self.labels.subject_id[merged.used], merged.split)
         kind = self.labels.kind.fitted(label[merged.split == TRAIN])
         label = kind.renumbered(label, self.labels.kind)
         scaling = merged.scaling(self.min_subjects)
@@ -83,6 +96,7 @@ class PreparedTask:
             history_fingerprint=histories,
             text_fingerprint=str(merged.text_fingerprint),
             scaling_subjects=scaling.subjects,
+            profile=CodeProfile(merged.split_subjects, merged.quartiles, merged.is_static),
             delays=self.rules.delays_in_effect(merged.patterns_found),
             source_ids=self.dataset.subject_map().source_ids(self.labels.subject_id),
             is_utc=self.labels.time_zone is not None,
@@ -96,14 +110,24 @@ class PreparedTask:
         return Histories(self.folder, cohort, descriptions, self.with_text)
 
     def _merged(self) -> Merged:
-        file = self.folder / "cohort.npz"
+        file = self.counts_folder / "cohort.npz"
         if not file.is_file():
-            excerpts = [self.excerpt_file(shard) for shard in range(len(self.dataset.shards))]
+            excerpts = [self.files(shard) for shard in range(len(self.dataset.shards))]
             merged = merge_excerpts(self.name, excerpts, self.dataset, self.labels, self.splits)
             about = {"task": self.name, "data": str(self.dataset.root), "labels": len(merged.split)}
             (self.folder / "about.json").write_json(about)
             file.write_arrays(vars(merged))
         return Merged(**file.read_arrays())
+
+    def _check_groups(self, subject_id: np.ndarray, split: np.ndarray) -> None:
+        if not (groups := self.division.groups):
+            return
+        group = groups.of(subject_id)
+        if divided := sum(len(np.unique(group[split == role])) for role in range(len(SPLITS))) - len(np.unique(group)):
+            raise InputError(
+                f"`split_by`: the splits ({self.splits.origin}) divide a `{groups.column}` in {divided:,} cases. Set "
+                "`folds`, or set `splits` to a table that keeps each together."
+            )
 
     def _check_for_training(self, label: np.ndarray, split: np.ndarray, patterns_found: np.ndarray) -> None:
         for pattern, is_found in zip(self.rules.required_patterns, patterns_found, strict=False):
@@ -115,7 +139,7 @@ class PreparedTask:
         for role, name in enumerate(SPLITS):
             if not (split == role).any():
                 raise InputError(
-                    f"`tasks.{self.name}` has no label rows in the {name} split ({self.splits.describe()}). "
+                    f"`tasks.{self.name}` has no label rows in the {name} split ({self.division.describe()}). "
                     "Use a larger cohort, or set `splits` to a table that puts labelled subjects in all three."
                 )
         if len(np.unique(label[split == TRAIN])) < 2:
@@ -132,8 +156,13 @@ def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
         timeline = read_timeline(shard.file, any(task.with_text for task in tasks))
     finally:
         shard.check_unchanged()
-    for task in tasks:
-        if not task.excerpt_file(shard_number).is_file():
-            timeline_of_task = task.rules.apply(timeline if task.with_text else replace(timeline, text=None))
-            excerpt = cut_excerpt(shard, timeline_of_task, task.labels, task.splits, task.depth, task.refresh_periods)
-            task.excerpt_file(shard_number).write_arrays(excerpt | {"patterns_found": task.rules.found_in(timeline)})
+    unfinished = (task for task in tasks if not all(file.is_file() for file in task.files(shard_number)))
+    for _, folds in groupby(unfinished, lambda task: task.folder):
+        excerpt = None
+        for task in folds:
+            file, counts_file = task.files(shard_number)
+            if excerpt is None:
+                ruled = task.rules.apply(timeline if task.with_text else replace(timeline, text=None))
+                excerpt = cut_excerpt(shard, ruled, task.labels, task.splits, task.depth, task.refresh_periods)
+                file.write_arrays(excerpt.arrays | {"patterns_found": task.rules.found_in(timeline)})
+            counts_file.write_arrays(excerpt.divided(task.division, shard))

@@ -16,6 +16,7 @@ _BUCKET_BITS = 32 - _DROPPED_BITS
 _LARGEST_VALUE = 1e30
 _LIMIT = 5.0
 _NORMAL_IQR = 1.349
+_FEWEST_FOR_QUARTILES = 40
 
 _Estimate = Callable[[np.ndarray, np.ndarray], tuple[float, float]]
 
@@ -29,7 +30,9 @@ class ValueCounts:
 
     @classmethod
     def of(cls, code: np.ndarray, value: np.ndarray) -> "ValueCounts":
-        """Count finite float32 values."""
+        """Count the finite ones of float32 values."""
+        is_finite = np.isfinite(value)
+        code, value = code[is_finite], value[is_finite]
         bits = value.clip(-_LARGEST_VALUE, _LARGEST_VALUE).view(np.uint32)
         bucket = (bits + np.uint32(1 << (_DROPPED_BITS - 1))) >> np.uint32(_DROPPED_BITS)
         return cls(*np.unique(code.astype(np.int64) << _BUCKET_BITS | bucket, return_counts=True))
@@ -50,6 +53,16 @@ class ValueCounts:
         """Per code, how many values are within this distance of the centre."""
         code, values = self._codes_and_values()
         return np.bincount(code, self.count * (abs(values - centre[code]) <= distance[code]), len(centre))
+
+    def quartiles(self, codes: int) -> np.ndarray:
+        """[codes, 3], to three significant digits. NaN for a code with so few values that they would show."""
+        (code, values), totals = self._codes_and_values(), self.totals(codes)
+        order, has_enough = np.lexsort((values, code)), totals >= _FEWEST_FOR_QUARTILES
+        ranks = (np.cumsum(totals) - totals)[:, None] + totals[:, None] * np.array([0.25, 0.5, 0.75])
+        found = values[order[np.searchsorted(np.cumsum(self.count[order]), ranks[has_enough])]]
+        quartiles = np.full((codes, 3), np.nan)
+        quartiles[has_enough] = np.char.mod("%.3g", found).astype(float)
+        return quartiles
 
     def _codes_and_values(self) -> tuple[np.ndarray, np.ndarray]:
         code, bucket = np.divmod(self.key, 1 << _BUCKET_BITS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,24 @@ def _role(name: str) -> int:
     return _SPELLINGS.get("".join(filter(str.isalnum, name.lower())), UNUSED)
 
 
+def hash_ids(subjects: np.ndarray) -> np.ndarray:
+    distinct, index = np.unique(subjects, return_inverse=True)
+    return hash_texts(map(str, distinct.tolist()))[index]
+
+
+class Groups(NamedTuple):
+    """Subjects that belong together, such as one patient's stays."""
+
+    column: str
+    subjects: np.ndarray
+    """Sorted."""
+    hashes: np.ndarray
+    """Of each subject's group."""
+
+    def of(self, subjects: np.ndarray) -> np.ndarray:
+        return self.hashes[np.searchsorted(self.subjects, subjects).clip(max=len(self.subjects) - 1)]
+
+
 @dataclass(frozen=True)
 class Splits:
     origin: str
@@ -37,16 +56,19 @@ class Splits:
     by_folder: bool = False
     subjects: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     roles: np.ndarray = field(default_factory=lambda: np.empty(0, np.int8))
+    groups: Groups | None = None
+    """If given, splits are drawn by a hash of the subject's group."""
 
     @property
     def key(self) -> str:
-        return digest(self.drawn, self.by_folder, self.subjects, self.roles)
+        return digest(self.drawn, self.by_folder, self.subjects, self.roles, *self.groups or ())
 
     def describe(self) -> str:
         text = self.origin
         if self.drawn:
             share = f"1/{8 + len(self.drawn)}"
-            text += f"; {' and '.join(SPLITS[role] for role in self.drawn)} drawn by a hash of the id ({share} each)"
+            names = " and ".join(SPLITS[role] for role in self.drawn)
+            text += f"; {names} drawn by a hash of {self.groups.column if self.groups else 'the id'} ({share} each)"
         return text + (f"; left out: {', '.join(self.unused_names)}" if self.unused_names else "")
 
     def assign(self, subjects: np.ndarray, shard: Shard) -> np.ndarray:
@@ -56,7 +78,8 @@ class Splits:
         else:
             roles = np.full(len(subjects), _role(shard.folder) if self.by_folder else TRAIN, np.int8)
         if self.drawn:
-            lot = hash_texts(map(str, subjects.tolist())) % np.uint64(8 + len(self.drawn))
+            hashes = self.groups.of(subjects) if self.groups else hash_ids(subjects)
+            lot = hashes % np.uint64(8 + len(self.drawn))
             for number, role in enumerate(self.drawn):
                 roles[(roles == TRAIN) & (lot == number)] = role
         return roles

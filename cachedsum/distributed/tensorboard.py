@@ -51,6 +51,8 @@ class TensorBoardLogger(TBXLoggerCallback):
         writer = SummaryWriter(trial.local_path)
         # TensorBoard takes its columns from any one trial and hides rows with a gap, so every trial has them all.
         values = {key: value for key, value in trial.config.items() if key not in ("run_folder", "max_events")}
+        if values["fold"] is None:
+            del values["fold"]
         values = {
             key: value if value is not None else "none" if key in TEXT_AXES else 0 for key, value in values.items()
         }

@@ -10,6 +10,7 @@ from ray import tune
 from cachedsum.base.errors import DivergedError, explain, messages_withheld
 from cachedsum.config.sweep import Resources
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.runs.folder import RunFolder
 from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
@@ -26,9 +27,9 @@ _REPORT_INTERVAL_SECONDS = 1
 class Shared:
     """What every trial is given. The large parts stay in the object store, one copy per node."""
 
-    data: dict[str, "ray.ObjectRef[TaskData]"]
+    data: dict[TaskFold, "ray.ObjectRef[TaskData]"]
     stores: dict[str, "ray.ObjectRef[SummaryStore]"]
-    history_tables: dict[str, StoredTable]
+    history_tables: dict[TaskFold, StoredTable]
     folder: RunFolder
     device: str
     resources: Resources
@@ -86,12 +87,12 @@ def _train(trial: Trial, shared: Shared, reports: _Reports) -> Outcome:
     from cachedsum.runs.run_trial import TrialRun
 
     torch.set_num_threads(shared.resources.cpus_per_trial)
-    data = ray.get(shared.data[trial.task])
+    data = ray.get(shared.data[trial.task_fold])
     store = ray.get(shared.stores[trial.summarizer]) if trial.summarizer else None
     listener = Listener(reports.on_epoch, reports.on_step)
     cuda_graphs = shared.resources.cuda_graphs and shared.device == "cuda"
     try:
-        inputs = trial, data, store, shared.history_tables[trial.task]
+        inputs = trial, data, store, shared.history_tables[trial.task_fold]
         return TrialRun(*inputs, shared.folder, shared.device, listener, cuda_graphs, shared.call_id).run()
     finally:
         torch.cuda.empty_cache()

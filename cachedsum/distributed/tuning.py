@@ -9,6 +9,7 @@ from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.distributed import stages
 from cachedsum.distributed.monitor import Monitor
 from cachedsum.distributed.session import environment
@@ -29,7 +30,11 @@ class TrialRunner:
     """Starts a new Tuner for each set of trials. Tune also returns normally after Ctrl-C."""
 
     def __init__(
-        self, workers: stages.Workers, record: RunRecord, data: dict[str, TaskData], stores: dict[str, SummaryStore]
+        self,
+        workers: stages.Workers,
+        record: RunRecord,
+        data: dict[TaskFold, TaskData],
+        stores: dict[str, SummaryStore],
     ) -> None:
         """Empties `data`, so that the driver holds no second copy of it."""
         self.hardware, self.reporter, self.record, self.plan = workers.hardware, workers.reporter, record, record.plan
@@ -40,14 +45,14 @@ class TrialRunner:
         self.shared = Shared(shared_data, shared_stores, tables, record.folder, device, resources, uuid.uuid4().hex)
 
     def gpu_share(self, trial: Trial) -> float:
-        return costs.gpu_share(trial, self.plan.cohorts[trial.task], self.shared.resources)
+        return costs.gpu_share(trial, self.plan.cohorts[trial.task_fold], self.shared.resources)
 
     def slots(self, gpu_share: float) -> int:
         return self.hardware.slots(self.shared.resources.cpus_per_trial, gpu_share)
 
     def run_trials(self, trials: list[Trial]) -> tune.ResultGrid:
         """The longest go first."""
-        work = {trial.trial_id: costs.trial_cost(trial, self.plan.cohorts[trial.task]) for trial in trials}
+        work = {trial.trial_id: costs.trial_cost(trial, self.plan.cohorts[trial.task_fold]) for trial in trials}
         trials = sorted(trials, key=lambda trial: -work[trial.trial_id])
         configs = [trial.row() | {"run_folder": str(self.record.folder.root)} for trial in trials]
         shares = {trial.trial_id: self.gpu_share(trial) for trial in trials}

@@ -43,9 +43,12 @@ class Summaries:
         return cls(scaled.clip(-SUMMARY_LIMIT, SUMMARY_LIMIT, out=scaled), present, mean, spread)
 
 
-def gather_tails(data: TaskData, events: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def gather_tails(
+    data: TaskData, events: int, token_of_code: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each label row's last `events` events, newest first: tokens, features and how many there are."""
     cohort = data.cohort
+    token_of_code = cohort.token_of_code if token_of_code is None else token_of_code
     lengths = np.minimum(cohort.length, events)
     width = max(int(lengths.max()), 1)
     tokens = np.empty((len(lengths), width), np.int32)
@@ -55,7 +58,7 @@ def gather_tails(data: TaskData, events: int) -> tuple[np.ndarray, np.ndarray, n
         rows = slice(first, first + step)
         real = back < lengths[rows, None]
         at = np.where(real, cohort.end[rows, None] - 1 - back, 0)
-        token, value = cohort.token_of_code[data.events.code[at]], data.events.value[at]
+        token, value = token_of_code[data.events.code[at]], data.events.value[at]
         measured = real & ~np.isnan(value)
         tokens[rows] = np.where(real, token, PADDING)
         features[rows, :, 0] = np.where(real, data.events.gap[at], 0)

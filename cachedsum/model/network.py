@@ -11,6 +11,7 @@ Shapes: B rows, T events, D width, H heads.
 """
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -94,11 +95,23 @@ class Network(nn.Module):
         # So that attention can weigh the tail by how much of it a scheduled summary lacks.
         self.age_embedding = nn.Parameter(torch.randn(width)) if has_age else None
 
-    def forward(self, batch: Batch) -> Tensor:
-        """[B], or [B, classes] for a multiclass label."""
+    @classmethod
+    def from_weights(
+        cls, weights: Mapping[str, Tensor], settings: "Architecture", integration: IntegrationName | None
+    ) -> "Network":
+        """From a trial's file, which also holds the summary's scaling."""
+        sizes = len(weights.get("summary_mean", [0])), len(weights["head.bias"])
+        network = cls(settings, len(weights["code_embedding.weight"]), integration, *sizes, "age_embedding" in weights)
+        network.load_state_dict({name: weights[name] for name in network.state_dict()})
+        return network.eval()
+
+    def forward(self, batch: Batch, is_visible: Tensor | None = None) -> Tensor:
+        """[B], or [B, classes] for a multiclass label. An explanation hides events by `is_visible`, [B, T]."""
         states = self.embed(batch)
         mask = None
-        if batch.lengths is not None:
+        if is_visible is not None:
+            mask = functional.pad(is_visible, (1, 0), value=True)[:, None]
+        elif batch.lengths is not None:
             mask = torch.arange(states.shape[1], device=states.device) <= batch.lengths[:, None, None]
         *inner, last = self.layers
         for layer in inner:

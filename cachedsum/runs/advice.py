@@ -1,15 +1,36 @@
-"""Grid cells that a task's histories are too short for."""
+"""What a cohort is too small for, and the grid cells that its histories are too short for."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cachedsum.base.choices import ALL
 from cachedsum.config.sweep import Sweep
 from cachedsum.data.cohort import Cohort
+from cachedsum.runs.analysis_package import analysis
 from cachedsum.runs.cells import cached_cells
+
+if TYPE_CHECKING:
+    from analysis.manifest import Task
 
 FEW = 0.05
 """A cell is pointless if it differs from a cheaper one in a smaller share of the train rows than this."""
+
+
+def held_out_evidence(about: "Task") -> tuple[str, int]:
+    """The held-out subjects in words, and the count that limits what they can show."""
+    splits = [fold["splits"]["held_out"] for fold in about.get("folds", [about])]
+    return analysis.measures.measure_of(about["label"]).evidence(*splits)
+
+
+def too_small_to_test(task: str, about: "Task") -> str | None:
+    (evidence, count), needed = held_out_evidence(about), analysis.paired.MIN_SUBJECTS_PER_CLASS
+    if count >= needed:
+        return None
+    fix = "Use a larger cohort, or merge rare classes." if "folds" in about else "Pass --set folds=5 to test on all."
+    return (
+        f"No test and no interval will be possible for {task}: it holds out {evidence}, and they need {needed} "
+        f"subjects with each outcome. {fix}"
+    )
 
 
 def pointless_cells(task: str, cohort: Cohort, sweep: Sweep) -> list[dict[str, Any]]:

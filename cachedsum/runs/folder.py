@@ -17,8 +17,8 @@ from cachedsum.config.sweep import Architecture, Sweep, Training
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
 from cachedsum.data.excerpt import unpack_texts
-from cachedsum.data.predictions import label_table
-from cachedsum.data.splits import HELD_OUT
+from cachedsum.data.predictions import label_table, source_id_column
+from cachedsum.data.splits import HELD_OUT, SPLITS
 from cachedsum.runs.outcome import PENDING, SCHEMA, Outcome
 from cachedsum.runs.trials import AXES, Row, safe_name
 from cachedsum.summaries.summarizer import State, Summarizer
@@ -26,7 +26,7 @@ from cachedsum.summaries.summarizer import State, Summarizer
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TEXT_AXES = ("task", "arm", "summarizer", "integration", "source", "stage")
 PLANNED = pa.schema(
     {"trial_id": pa.string()}
@@ -93,7 +93,23 @@ class RunFolder:
             "value_spread": cohort.spread,
             "scaling_subjects": np.broadcast_to(cohort.scaling_subjects, len(cohort.codes)),
         }
+        if profile := cohort.profile:
+            vocabulary["is_static"] = profile.is_static
+            for split, subjects, quartiles in zip(SPLITS, profile.subjects, profile.quartiles, strict=True):
+                vocabulary |= {f"{split}_subjects": subjects, f"{split}_quartiles": quartiles.tolist()}
         (folder / "vocabulary.parquet").write_table(pa.table(vocabulary).filter(cohort.is_known))
+
+    def write_attributes(self, cohort: Cohort, attributes: pa.Table | None) -> None:
+        file = self.root / "tasks" / cohort.fingerprint / "attributes.parquet"
+        if attributes:
+            file.write_table(attributes)
+
+    def write_splits(self, whole_cohort: Cohort, fingerprint: str) -> None:
+        """Splits that the data does not have, as `predict --splits` takes them."""
+        subjects, first = np.unique(whole_cohort.subject_id, return_index=True)
+        ids = source_id_column(whole_cohort.source_ids, subjects).get("source_id", subjects)
+        table = pa.table({"subject_id": ids, "split": pa.array(SPLITS).take(whole_cohort.split[first])})
+        (self.root / "tasks" / fingerprint / "splits.parquet").write_table(table)
 
     def vocabulary(self, fingerprint: str) -> pa.Table:
         return pq.ParquetFile(
@@ -152,9 +168,7 @@ class RunFolder:
         if not file.is_file():
             raise InputError(f"{self.root} is not a run folder: it has no results.parquet. Give the --out of a run.")
         rows = pq.ParquetFile(pa.BufferReader(file.read_snapshot())).read(PLANNED.names).to_pylist()
-        return [
-            row | {"refresh_hours": row.get("refresh_hours", row["summarizer"] and 0.0)} for row in rows
-        ]  # format 1
+        return [{"refresh_hours": row["summarizer"] and 0.0, "fold": None} | row for row in rows]  # earlier formats
 
     def write_results(self, table: pa.Table) -> None:
         (self.root / "results.parquet").write_table(table)

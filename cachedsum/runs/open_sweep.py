@@ -1,7 +1,7 @@
 """A sweep whose data, labels and summarizers have been opened and checked. That is quick, and needs no Ray."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -11,9 +11,11 @@ from cachedsum.base.storage import Location
 from cachedsum.config.sweep import Sweep, TaskSettings
 from cachedsum.config.sweep_file import default_cache
 from cachedsum.data import aces, synthetic
+from cachedsum.data.attributes import Attributes
 from cachedsum.data.audit.sample import Reach
 from cachedsum.data.code_rules import CodeRules, billing_delays
 from cachedsum.data.descriptions import Glossary
+from cachedsum.data.folds import TaskFold, draw_folds
 from cachedsum.data.labels import LabelFormat, Labels, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
@@ -115,14 +117,38 @@ class OpenSweep:
         return ends
 
     @cached_property
-    def tasks(self) -> dict[str, PreparedTask]:
-        """Needs the labels of `aces_tasks` to have been extracted."""
-        sweep, tasks = self.sweep, {}
-        with_text = any(summarizer.reads_text for summarizer in self.summarizers.values())
+    def label_rows(self) -> dict[str, Labels]:
+        """Needs the labels of `aces_tasks` to have been extracted, as all that follows does."""
+        rows = {}
         for name, labels in self.labels.items():
             task = self.task_settings[name]
             if isinstance(labels, aces.AcesTask):
                 labels = read_labels(f"`tasks.{name}` ({task.labels})", labels.folder, LabelFormat(task.kind))
+            rows[name] = labels
+        return rows
+
+    @cached_property
+    def attributes(self) -> dict[str, Attributes]:
+        sweep, attributes = self.sweep, {}
+        file = Location.parse(sweep.attributes) if sweep.attributes else None
+        for name, labels in self.label_rows.items():
+            scores = [*sweep.scores, *self.task_settings[name].scores]
+            attributes[name] = Attributes.read(file, self.dataset, labels, scores, sweep.subgroups, sweep.split_by)
+        return attributes
+
+    def _own_splits(self, task: str) -> dict[TaskFold, Splits | None]:
+        groups = self.attributes[task].groups
+        if self.sweep.folds:
+            folds = draw_folds(self.label_rows[task], self.splits, groups, self.sweep.folds)
+            return {TaskFold(task, number): splits for number, splits in enumerate(folds)}
+        return {TaskFold(task): groups and replace(self.splits, groups=groups)}
+
+    @cached_property
+    def tasks(self) -> dict[TaskFold, PreparedTask]:
+        sweep, tasks = self.sweep, dict[TaskFold, PreparedTask]()
+        with_text = any(summarizer.reads_text for summarizer in self.summarizers.values())
+        for name, labels in self.label_rows.items():
+            task = self.task_settings[name]
             # Of two delays for one pattern, the longer comes last and so stays.
             delays = dict(
                 sorted([*sweep.delay.items(), *task.delay.items()], key=lambda rule: duration_microseconds(rule[1]))
@@ -130,8 +156,16 @@ class OpenSweep:
             billing = billing_delays(delays) if sweep.delay_billing else ()
             rules = CodeRules((*sweep.exclude, *task.exclude), tuple(delays.items()), billing)
             options = rules, with_text, sweep.min_subjects, self.refresh_periods
-            tasks[name] = PreparedTask(name, self.dataset, labels, self.splits, self.depth, self.cache, *options)
+            prepared = PreparedTask(name, self.dataset, labels, self.splits, self.depth, self.cache, *options)
+            tasks |= {fold: replace(prepared, own_splits=splits) for fold, splits in self._own_splits(name).items()}
         return tasks
+
+    def first_fold(self, task: str) -> TaskFold:
+        """It stands for its task in the audit, and gives the model that is exported."""
+        return TaskFold(task, 0 if self.sweep.folds else None)
+
+    def describe_splits(self) -> str:
+        return next(iter(self.tasks.values())).division.describe()
 
 
 def refuse_job_upload(what: str, location: Location) -> None:

@@ -6,10 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from cachedsum.base.choices import ALL, Precision
+from cachedsum.base.hashing import digest
 from cachedsum.data.cohort import Cohort
 from cachedsum.data.descriptions import Described
+from cachedsum.data.folds import TaskFold
 from cachedsum.data.histories import Histories
 from cachedsum.data.sampling import sample_train
 from cachedsum.data.splits import SPLITS, TRAIN
@@ -34,31 +37,33 @@ _UNDESCRIBED_SHOWN = 8
 @dataclass(frozen=True)
 class Plan:
     opened: OpenSweep
-    whole_cohorts: dict[str, Cohort]
+    whole_cohorts: dict[TaskFold, Cohort]
     audits: dict[str, dict[str, Any]]
     precision: Precision
 
     @cached_property
-    def cohorts(self) -> dict[str, Cohort]:
+    def cohorts(self) -> dict[TaskFold, Cohort]:
         """The rows that trials learn from and are scored on."""
         if not self.opened.sweep.sample_labels:
             return self.whole_cohorts
         return {task: sample_train(cohort) for task, cohort in self.whole_cohorts.items()}
 
     @cached_property
-    def histories(self) -> dict[str, Histories]:
+    def histories(self) -> dict[TaskFold, Histories]:
         tasks = self.opened.tasks
         return {
             task: tasks[task].histories(cohort, self.described[task].texts) for task, cohort in self.cohorts.items()
         }
 
-    def history_table(self, task: str) -> StoredTable:
+    def history_table(self, task: TaskFold) -> StoredTable:
         """What the controls without a network read."""
         return StoredTable.of(task, self.histories[task], WindowFeatures, Window(0, ALL, "recent"))
 
     @cached_property
-    def described(self) -> dict[str, Described]:
-        return {task: self.opened.glossary.describe(cohort.codes) for task, cohort in self.cohorts.items()}
+    def described(self) -> dict[TaskFold, Described]:
+        codes = {fold.task: cohort.codes for fold, cohort in self.cohorts.items()}  # the same in every fold
+        described = {task: self.opened.glossary.describe(of_task) for task, of_task in codes.items()}
+        return {fold: described[fold.task] for fold in self.cohorts}
 
     @cached_property
     def stores(self) -> dict[str, SummaryStore]:
@@ -101,10 +106,27 @@ class Plan:
 
     @property
     def leakage_objection(self) -> str | None:
-        tasks = {name: (cohort, self.opened.tasks[name].labels) for name, cohort in self.whole_cohorts.items()}
+        tasks = {
+            name: (self.whole_cohorts[self.opened.first_fold(name)], labels)
+            for name, labels in self.opened.label_rows.items()
+        }
         return leakage.objection(self.opened.sweep, self.audits, tasks)
 
     def describe(self, task: str) -> "manifest.Task":
+        """Under cross-validation, its first fold, with every fold's own record."""
+        folds = [self._describe_fold(fold) for fold in self.cohorts if fold.task == task]
+        return folds[0] if len(folds) == 1 else folds[0] | {"folds": folds}
+
+    def attribute_table(self, task: TaskFold) -> pa.Table | None:
+        """For every label row of the three splits."""
+        cohort, labels = self.whole_cohorts[task], self.opened.label_rows[task.task]
+        rows = np.flatnonzero(np.isin(labels.subject_id, cohort.subject_id))
+        if not (columns := self.opened.attributes[task.task].of_rows(rows, cohort.subject_id)):
+            return None
+        keys = {"subject_id": cohort.subject_id, "split": pa.array(SPLITS).take(cohort.split)}
+        return pa.table(keys | columns)
+
+    def _describe_fold(self, task: TaskFold) -> "manifest.Task":
         cohort, described = self.cohorts[task], self.described[task]
         splits = cast("dict[str, manifest.Split]", self.whole_cohorts[task].statistics())
         if (sampled := len(cohort.rows(TRAIN))) < splits["train"]["labels"]:
@@ -116,6 +138,7 @@ class Plan:
         commonest = np.argsort(-cohort.split_counts[TRAIN], kind="stable")
         return {
             "fingerprint": cohort.fingerprint,
+            "subjects_key": digest(np.unique(self.opened.label_rows[task.task].subject_id)),
             "label": cast("manifest.Label", cohort.kind.to_json()),
             "splits": splits,
             "codes": len(cohort.codes),
@@ -124,5 +147,5 @@ class Plan:
             "undescribed_codes": [cohort.codes[at] for at in commonest[undescribed[commonest]][:_UNDESCRIBED_SHOWN]],
             "exclude": list(self.opened.tasks[task].rules.exclude),
             "delay": cohort.delays,
-            "audit": cast("manifest.Audit", self.audits[task]),
+            "audit": cast("manifest.Audit", self.audits[task.task]),
         }

@@ -61,6 +61,9 @@ class RunRecord:
             del self.outcomes[trial_id]
         for task, cohort in self.plan.cohorts.items():
             self.folder.write_task(cohort, self.plan.described[task])
+            self.folder.write_attributes(cohort, self.plan.attribute_table(task))
+            if self.plan.opened.tasks[task].own_splits:
+                self.folder.write_splits(self.plan.whole_cohorts[task], cohort.fingerprint)
         self._save()
 
     def add_outcome(self, trial_id: str, outcome: Outcome) -> None:
@@ -132,11 +135,13 @@ def _manifest(plan: Plan, earlier: "manifest.Manifest | None") -> "manifest.Mani
         "sweep": opened.sweep.model_dump(),
         "dataset": opened.dataset.about(),
         "synthetic": opened.is_synthetic,
-        "splits": opened.splits.describe(),
-        "tasks": {task: plan.describe(task) for task in plan.cohorts},
+        "splits": opened.describe_splits(),
+        "tasks": {task: plan.describe(task) for task in opened.labels},
         "precision": plan.precision,
         "searches": [
-            {"task": search.task, "arm": search.arm, "space": search.described_space} for search in plan.searches
+            {"task": search.task.task, "arm": search.arm, "space": search.described_space}
+            for search in plan.searches
+            if not search.task.fold
         ],
         "summarizers": {name: _summarizer_entry(plan, name, summarizers.get(name, {})) for name in plan.stores},
         "seconds": earlier["seconds"] if earlier else {},

@@ -9,19 +9,21 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from cachedsum.config.sweep import SummarizerSettings
 from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.predictions import predictions_table
 from cachedsum.data.splits import HELD_OUT, TRAIN, TUNING
 from cachedsum.model import measuring, training
 from cachedsum.model.inputs import Inputs, Summaries
 from cachedsum.runs import controls
+from cachedsum.runs.analysis_package import analysis
 from cachedsum.runs.costs import daily_work
 from cachedsum.runs.folder import FORMAT_VERSION, RunFolder
 from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
 from cachedsum.summaries.store import SummaryStore
 from cachedsum.summaries.stored_table import StoredTable
-from cachedsum.summaries.summarizer import State
+from cachedsum.summaries.summarizer import State, make_summarizer
 
 # Trials that differ only in integration or settings often follow each other, so a worker keeps its last summaries.
 _last_summaries: dict[object, tuple[State, Summaries]] = {}
@@ -109,10 +111,13 @@ class TrialRun:
     def _run_history_model(self) -> Outcome:
         started, cohort = time.perf_counter(), self.data.cohort
         table = self.history_table.open(cohort)
-        prediction = controls.history_model(self.trial.arm).predict(table, self.trial.seed, self.listener.on_step)
+        model = controls.history_model(self.trial.arm)
+        state, prediction = model.predict(table, self.trial.seed, self.listener.on_step)
         tuning, held_out = prediction[cohort.rows(TUNING)], prediction[cohort.rows(HELD_OUT)]
         seconds = time.perf_counter() - started
         outcome = replace(self._scored_on_tuning(tuning), train_seconds=seconds, device="cpu", history=[])
+        summarizer = make_summarizer(self.trial.arm, SummarizerSettings(kind="learned"))
+        outcome = replace(outcome, summarizer_file=self.folder.write_summarizer(summarizer, state))
         return self._finish(outcome, tuning, held_out)
 
     def _scored_on_tuning(self, prediction: np.ndarray) -> Outcome:
@@ -123,11 +128,14 @@ class TrialRun:
     def _finish(self, outcome: Outcome, tuning: np.ndarray, held_out: np.ndarray) -> Outcome:
         trial_id, cohort = self.trial.trial_id, self.data.cohort
         outcome = outcome.with_scores(cohort.kind.score(cohort.label[cohort.rows(HELD_OUT)], held_out))
+        threshold = 0.5
+        if cohort.kind.name == "binary":
+            threshold = analysis.thresholds.choose_threshold(cohort.label[cohort.rows(TUNING)], tuning)
         for file, split, prediction in [
             (self.folder.trial_file(trial_id, "tuning.parquet"), TUNING, tuning),
             (self.folder.predictions_file(trial_id), HELD_OUT, held_out),
         ]:
-            file.write_table(predictions_table(cohort, cohort.rows(split), prediction))
+            file.write_table(predictions_table(cohort, cohort.rows(split), prediction, threshold))
         self.folder.record(trial_id, replace(outcome, threads=torch.get_num_threads()))
         return outcome
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.config.sweep import Range, Sweep
+from cachedsum.data.folds import TaskFold
 from cachedsum.runs.cells import Cell, baseline_cell, baseline_cells, cached_cell, cached_cells
 from cachedsum.runs.outcome import PENDING, Outcome, Point
 from cachedsum.runs.trials import Identities, Row, Trial, settings_in_ids
@@ -24,7 +25,7 @@ Outcomes = Mapping[str, Outcome]
 class Search:
     sweep: Sweep
     identities: Identities
-    task: str
+    task: TaskFold
     arm: Literal["cached", "baseline"]
 
     @cached_property
@@ -54,7 +55,7 @@ class Search:
             (self.identities.summaries[self.task, name], self.sweep.design_axes(name))
             for name in space.get("summarizer", ())
         ]
-        data = self.task, self.identities.fingerprints[self.task]
+        data = str(self.task), self.identities.fingerprints[self.task]
         key = digest(METHOD_VERSION, data, space, summarizers, settings_in_ids(self.sweep.settings()))
         return [digest(key, number)[:16] for number in range(self.sweep.search.trials)]
 
@@ -79,7 +80,7 @@ class Search:
         rows = []
         for number, trial_id in enumerate(self.trial_ids, 1):
             point = outcomes.get(trial_id, PENDING).point
-            undrawn = {"trial_id": trial_id, "task": self.task, "arm": self.arm, "stage": "search"}
+            undrawn = {"trial_id": trial_id, **self.task._asdict(), "arm": self.arm, "stage": "search"}
             rows.append((self.trial(trial_id, point).row() if point else undrawn) | {"number": number})
         return rows
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from cachedsum.base.choices import ALL
 from cachedsum.base.hashing import METHOD_VERSION, digest
 from cachedsum.config.sweep import SETTINGS, Sweep
+from cachedsum.data.folds import TaskFold
 from cachedsum.runs.cells import Cell, planned_cells
 from cachedsum.summaries.store import Need, SummaryStore
 
@@ -17,7 +18,8 @@ _FIRST_DEFAULTS |= {"width": 128, "layers": 2, "heads": 2, "dropout": 0.0}
 _LATER_SETTINGS: dict[str, float] = {}
 """Each setting that was added since, with the value that does what was done before. With that value it is in no id."""
 
-DESIGN = ("task", "arm", "summarizer", "N", "S", "integration", "source", "refresh_hours", "seed", "lag", "stage")
+_CELL_AXES = ("arm", "summarizer", "N", "S", "integration", "source", "refresh_hours")
+DESIGN = ("task", *_CELL_AXES, "seed", "fold", "lag", "stage")
 AXES = (*DESIGN, *SETTINGS)
 
 Row = dict[str, Any]
@@ -28,11 +30,16 @@ Row = dict[str, Any]
 class Trial(Cell):
     trial_id: str
     task: str
+    fold: int | None = None
     seed: int
 
     @classmethod
-    def of(cls, cell: Cell, trial_id: str, task: str, seed: int) -> Self:
-        return cls(**vars(cell), trial_id=trial_id, task=task, seed=seed)
+    def of(cls, cell: Cell, trial_id: str, task: TaskFold, seed: int) -> Self:
+        return cls(**vars(cell), trial_id=trial_id, task=task.task, fold=task.fold, seed=seed)
+
+    @property
+    def task_fold(self) -> TaskFold:
+        return TaskFold(self.task, self.fold)
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
@@ -46,7 +53,7 @@ class Trial(Cell):
         """The summaries that it reads. A live one takes in the tail too, unless a control makes it stale."""
         assert self.window
         window = self.window._replace(tail=0) if store.summarizer.is_live and not self.lag else self.window
-        return store.need(self.task, window, self.seed, self.refresh)
+        return store.need(self.task_fold, window, self.seed, self.refresh)
 
     @property
     def name(self) -> str:
@@ -54,7 +61,7 @@ class Trial(Cell):
         sizes = self.N and f"N{self.N}", self.S and f"S{'all' if self.S == ALL else self.S}"
         parts = [self.task, self.stage != "grid" and self.stage, self.arm, self.lag, self.summarizer, *sizes]
         parts += [self.integration, self.source, self.refresh and f"every{self.refresh_hours:g}h"]
-        parts += [self.stage != "search" and f"seed{self.seed}"]
+        parts += [self.stage != "search" and f"seed{self.seed}", self.fold is not None and f"fold{self.fold}"]
         return "_".join(safe_name(str(part))[:40] for part in parts if part)
 
 
@@ -70,12 +77,12 @@ def safe_name(text: str) -> str:
 class Identities:
     """What trial ids are made of."""
 
-    fingerprints: Mapping[str, str]
+    fingerprints: Mapping[TaskFold, str]
     """Each task's data."""
-    summaries: Mapping[tuple[str, str], str]
+    summaries: Mapping[tuple[TaskFold, str], str]
     """Each (task, summarizer)'s vectors."""
 
-    def trials(self, task: str, cells: Iterable[Cell], seeds: list[int], taken: set[str]) -> Iterator[Trial]:
+    def trials(self, task: TaskFold, cells: Iterable[Cell], seeds: list[int], taken: set[str]) -> Iterator[Trial]:
         """`taken` has the ids so far, and gets these."""
         for cell in cells:
             design = cell.design() | {"summarizer": self.summaries.get((task, cell.summarizer or ""))}
@@ -87,7 +94,9 @@ class Identities:
                 trial_id = digest(METHOD_VERSION, self.fingerprints[task], design, settings, seed)[:16]
                 if trial_id in taken:  # one task or summarizer under two names still needs a row for each
                     stage = {} if cell.stage == "grid" else {"stage": cell.stage}
-                    trial_id = digest(trial_id, task, cell.design() | settings_in_ids(cell.settings()) | stage)[:16]
+                    trial_id = digest(trial_id, str(task), cell.design() | settings_in_ids(cell.settings()) | stage)[
+                        :16
+                    ]
                 taken.add(trial_id)
                 yield Trial.of(cell, trial_id, task, seed)
 

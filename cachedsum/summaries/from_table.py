@@ -23,6 +23,12 @@ class FromTable(Summarizer):
     def summaries_of(self, state: State, features: Features, statistics: np.ndarray) -> np.ndarray:
         """[rows, width] float32"""
 
+    @abstractmethod
+    def contributions(
+        self, state: State, features: Features, statistics: np.ndarray, slopes: np.ndarray, mean: np.ndarray
+    ) -> np.ndarray:
+        """[rows, columns + 1]: each statistic's part in `(slopes * (summaries - mean)).sum(1)`, then the rest."""
+
     def fit(
         self, data: TaskData, window: Window, seed: int, encoded: Encoded | None = None
     ) -> tuple[State, np.ndarray]:

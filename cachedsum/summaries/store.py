@@ -10,6 +10,7 @@ from cachedsum.base.errors import DamagedFileError, unseen
 from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
 from cachedsum.data.cohort import TaskData
+from cachedsum.data.folds import TaskFold
 from cachedsum.data.histories import Histories
 from cachedsum.data.windows import Window
 from cachedsum.encoder.passages import Passages
@@ -24,7 +25,7 @@ FORMAT_VERSION = 1
 class Need(NamedTuple):
     """The summaries that one or more trials read."""
 
-    task: str
+    task: TaskFold
     window: Window
     seed: int
     refresh: int = 0
@@ -47,12 +48,12 @@ class SummaryStore:
     def folder(self) -> Location:
         return self.cache / f"vectors-v{FORMAT_VERSION}" / self.summarizer.key
 
-    def need(self, task: str, window: Window, seed: int, refresh: int = 0) -> Need:
+    def need(self, task: TaskFold, window: Window, seed: int, refresh: int = 0) -> Need:
         return Need(task, window, seed if self.summarizer.uses_labels else 0, refresh)
 
-    def passages(self, data: Mapping[str, TaskData], needs: Iterable[Need]) -> list[Passages]:
+    def passages(self, data: Mapping[TaskFold, TaskData], needs: Iterable[Need]) -> list[Passages]:
         """Per task and refresh period."""
-        windows: dict[tuple[str, int], dict[Window, None]] = {}
+        windows: dict[tuple[TaskFold, int], dict[Window, None]] = {}
         for need in needs:
             windows.setdefault((need.task, need.refresh), {})[need.window] = None
         return [
@@ -60,7 +61,7 @@ class SummaryStore:
             for (task, refresh), wanted in windows.items()
         ]
 
-    def table(self, histories: Mapping[str, Histories], need: Need) -> StoredTable | None:
+    def table(self, histories: Mapping[TaskFold, Histories], need: Need) -> StoredTable | None:
         """The statistics that these summaries are made from, if they are."""
         if not isinstance(self.summarizer, FromTable):
             return None
@@ -71,7 +72,7 @@ class SummaryStore:
         schedule = [need.refresh] if need.refresh else []  # stored names have none
         return self.folder / f"{digest(self.summarizer.key, hashes, need.window, need.seed, *schedule)}.npz"
 
-    def files(self, data: Mapping[str, TaskData], needs: Iterable[Need]) -> dict[Location, Need]:
+    def files(self, data: Mapping[TaskFold, TaskData], needs: Iterable[Need]) -> dict[Location, Need]:
         """Tasks that have the same histories can share a file."""
         return {self.file(data[need.task], need): need for need in needs if self.summarizer.is_stored}
 
@@ -87,7 +88,7 @@ class SummaryStore:
         if not ((self.texts or self).folder / "about.json").is_file():
             raise unseen(self.cache)
 
-    def compute(self, need: Need, table: StoredTable | None, data: Mapping[str, TaskData]) -> None:
+    def compute(self, need: Need, table: StoredTable | None, data: Mapping[TaskFold, TaskData]) -> None:
         self.check_visible()
         if table and isinstance(self.summarizer, FromTable):
             state, vectors = self.summarizer.fit_table(table.open(data[need.task].cohort), need.seed)

@@ -10,6 +10,7 @@ from cachedsum.base.errors import DamagedFileError
 from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
 from cachedsum.data.cohort import Cohort
+from cachedsum.data.folds import TaskFold
 from cachedsum.data.histories import Histories
 from cachedsum.data.windows import WHOLE, Window
 from cachedsum.tabular.table import Features, Table, sampled_rows
@@ -17,14 +18,14 @@ from cachedsum.tabular.table import Features, Table, sampled_rows
 
 @dataclass(frozen=True)
 class StoredTable:
-    task: str
+    task: TaskFold
     kind: type[Features]
     window: Window
     refresh: int
     folder: Location
 
     @classmethod
-    def of(cls, task: str, histories: Histories, kind: type[Features], window: Window, refresh: int = 0) -> Self:
+    def of(cls, task: TaskFold, histories: Histories, kind: type[Features], window: Window, refresh: int = 0) -> Self:
         key = digest(kind.__name__, kind.version, histories.cohort.history_fingerprint, window, refresh)
         return cls(task, kind, window, refresh, histories.folder / f"table-{key}")
 
@@ -35,7 +36,7 @@ class StoredTable:
     def shard_file(self, shard: int) -> Location:
         return self.folder / f"{shard}.npz"
 
-    def choose_columns(self, histories: Mapping[str, Histories]) -> None:
+    def choose_columns(self, histories: Mapping[TaskFold, Histories]) -> None:
         cohort = histories[self.task].cohort.at_refreshes(self.refresh)[0]
         sample = replace(histories[self.task], cohort=cohort).take(sampled_rows(cohort))
         self.columns_file.write_arrays(self.kind.fit(sample.each_shard(WHOLE), cohort, self.window).state())
@@ -60,7 +61,7 @@ class StoredTable:
             raise
 
 
-def compute_shard(tables: list[StoredTable], shard: int, histories: Mapping[str, Histories]) -> None:
+def compute_shard(tables: list[StoredTable], shard: int, histories: Mapping[TaskFold, Histories]) -> None:
     """For tables of one task."""
     of_task = histories[tables[0].task]
     data = of_task.take(np.flatnonzero(of_task.cohort.shard == shard)).load(WHOLE)

@@ -106,6 +106,10 @@ class Summarizer(ABC):
     def load(self, file: Location) -> State:
         return file.read_arrays()
 
+    def can_be_restored(self, state: State) -> bool:
+        """Whether `summarize` can work from this state."""
+        return True
+
     def check_exportable(self, state: State, public_texts: set[str], fewest: int, trained_with: int) -> None:  # noqa: B027
         """Raise `InputError` if the state holds text of fewer than `fewest` subjects, or cannot be restored.
 

@@ -109,6 +109,18 @@ def apply(state: State, table: np.ndarray, features: Features) -> np.ndarray:
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
 
 
+def contributions(state: State, table: np.ndarray, features: Features) -> np.ndarray:
+    """[rows, outputs, columns + 1], which add up to `apply`. The last is the constant. Trees use TreeSHAP."""
+    table, (rows, columns) = table.astype(np.float32, copy=False), table.shape
+    if "weights" not in state:
+        each = (booster.predict(table, pred_contrib=True, **_THREADS) for booster in boosters_of(state))
+        return np.reshape(sum(each) / len(boosters_of(state)), (rows, -1, columns + 1))
+    weights = state["weights"].astype(float)
+    terms = _standardised(features.filled(table), state)[:, None] * weights[1:].T
+    constant = np.broadcast_to(weights[0][:, None], (rows, weights.shape[1], 1))
+    return np.concatenate([terms.reshape(rows, weights.shape[1], -1, columns).sum(axis=2), constant], axis=2)
+
+
 def boosters_of(state: State) -> tuple[Any, ...]:
     """One per fold."""
     return _boosters(state["trees"].tobytes())

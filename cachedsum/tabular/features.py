@@ -66,16 +66,20 @@ class WindowFeatures(Features):
     def statistics_and_codes(self) -> list[tuple[str, str | None]]:
         return [*((name, None) for name in _OVERALL), *zip(self.statistics, self.codes, strict=True)]
 
+    def empty_rows(self, rows: int) -> np.ndarray:
+        table = np.full((rows, len(self.names)), np.nan, np.float32)
+        table[:, [len(_OVERALL) + at for at, name in enumerate(self.statistics) if name.startswith("count")]] = 0
+        return table
+
     def table(self, data: TaskData, window: Window) -> np.ndarray:
         number_of = {code: number for number, code in enumerate(data.cohort.codes)}
         present = [code for code in dict.fromkeys(self.codes) if code in number_of]
         codes = {code: at for at, code in enumerate(present)}
         column_of = {statistic: np.full(len(codes), -1) for statistic in _STATISTICS}
-        table = np.full((len(data.cohort.length), len(self.names)), np.nan, np.float32)
+        table = self.empty_rows(len(data.cohort.length))
         for column, (code, statistic) in enumerate(zip(self.codes, self.statistics, strict=True), len(_OVERALL)):
             if code in codes:
                 column_of[statistic][codes[code]] = column
-        table[:, [len(_OVERALL) + at for at, name in enumerate(self.statistics) if name.startswith("count")]] = 0
         events = _Windows(data, window, np.array([number_of[code] for code in codes], np.int64))
         table[events.rows, : len(_OVERALL)] = events.overall()
         for statistic, place, row, value, _ in events.statistics():

@@ -7,14 +7,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import analysis
 from analysis.answer import answer
-from analysis.calibration import calibration
 from analysis.figures import Chart
 from analysis.rendering import Table
 from benchmarks.simulated_run import FIRST_SUBJECT, write_simulated_run
@@ -110,7 +108,7 @@ def test_the_report_has_every_exhibit_and_no_patient(run, tmp_path):
         f"paper's {part}." in text
         for part in [*(f"Figure {n}" for n in range(2, 6)), *(f"Table {n}" for n in range(1, 9))]
     )
-    assert len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 9
+    assert len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 12
     assert {file.stem for file in tmp_path.glob("tables/*.csv")} == {
         file.stem for file in tmp_path.glob("tables/*.tex")
     }
@@ -188,7 +186,7 @@ def test_several_tasks_and_hostile_names_stay_text(tmp_path, small_pictures):
     }
     text = page(write_simulated_run(tmp_path, overrides=overrides))
     assert "<script>" not in text and "&lt;script&gt;" in text
-    assert len(list(tmp_path.glob("report/figures/*gain.pdf"))) == 2
+    assert len(list(tmp_path.glob("report/figures/*roc.pdf"))) == 2
     assert "'=HYPERLINK(1)" in pd.read_csv(tmp_path / "report/comparisons.csv").summarizer.tolist()
     latex = Table("t", "c", pd.DataFrame({"name": names[2:]}), {"Name": "{name}"}).to_latex()
     assert r"../\$\textbackslash{}bad\{\_\}\%\$ \\" in latex
@@ -196,10 +194,7 @@ def test_several_tasks_and_hostile_names_stay_text(tmp_path, small_pictures):
         analysis.compare(tmp_path, {"arm": "cached"}, {"arm": "baseline"})
 
 
-def test_calibration_bins_average_to_the_prevalence(run):
-    points = calibration(analysis.Findings(run)).query("arm == 'baseline'")
-    assert points.observed.mean() == pytest.approx(run.held_out(run.task()).boolean_value.mean())
-    assert np.all(np.diff(points.predicted) > 0)
+def test_a_figure_shows_in_a_notebook(run):
     assert analysis.figure(run, "calibration")._repr_png_().startswith(b"\x89PNG")
 
 

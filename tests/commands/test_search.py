@@ -9,6 +9,7 @@ import pytest
 
 import analysis
 import cachedsum
+from cachedsum.data.folds import TaskFold
 from cachedsum.runs.search import plan_searches
 from cachedsum.runs.trials import Identities
 from tests.helpers import CACHEDSUM, small_sweep, wait_for
@@ -73,7 +74,7 @@ def test_a_finished_search_has_nothing_left_to_do(searched, tmp_path):
 def test_a_search_is_known_by_its_space_and_data_alone():
     def ids(fingerprint="data", **overrides):
         sweep = cachedsum.load_sweep("physionet2012_search", overrides)
-        [task] = sweep.tasks
+        [task] = map(TaskFold, sweep.tasks)
         identities = Identities({task: fingerprint}, {(task, name): name for name in sweep.summarizers})
         return [json.dumps(search.trial_ids[:40]) for search in plan_searches(sweep, identities)]
 

@@ -4,6 +4,7 @@ import yaml
 from benchmarks.inputs import random_task
 from cachedsum import InputError, load_sweep
 from cachedsum.config.sweep import Training
+from cachedsum.data.folds import TaskFold
 from cachedsum.runs.advice import pointless_cells
 from cachedsum.runs.search import plan_searches
 from cachedsum.runs.trials import Identities, plan_trials
@@ -28,8 +29,8 @@ def ids(sweep, fingerprint="data", summaries="vectors"):
     trials = plan_trials(
         sweep,
         Identities(
-            dict.fromkeys(sweep.tasks, fingerprint),
-            {(task, name): summaries for task in sweep.tasks for name in sweep.summarizers},
+            dict.fromkeys(map(TaskFold, sweep.tasks), fingerprint),
+            {(TaskFold(task), name): summaries for task in sweep.tasks for name in sweep.summarizers},
         ),
     )
     return {trial.trial_id: trial for trial in trials}
@@ -161,7 +162,7 @@ def test_only_a_recent_summary_has_a_stale_control(tmp_path):
 
 def test_a_search_has_the_ids_that_the_first_release_gave_it():
     sweep = load_sweep("physionet2012_search")
-    identities = Identities({"task": "data"}, {("task", name): name for name in sweep.summarizers})
+    identities = Identities({TaskFold("task"): "data"}, {(TaskFold("task"), name): name for name in sweep.summarizers})
     assert [search.trial_ids[0] for search in plan_searches(sweep, identities)] == [
         "d421c931d653f9cb",
         "f30c33814893cc4f",

@@ -44,7 +44,7 @@ def test_a_rule_that_would_do_nothing_is_refused(tmp_path, rules, message):
 def test_mimics_billing_codes_are_delayed_unless_the_sweep_says_otherwise(mimic, tmp_path):
     def rows_with_todays_procedure(**changes):
         sweep = {"data": mimic, "tasks": {"task": mimic / "labels/icu_mortality_first_24h"}, "cache": tmp_path}
-        task = OpenSweep.open(load_sweep("recommended", sweep | changes)).tasks["task"]
+        task = OpenSweep.open(load_sweep("recommended", sweep | changes)).tasks["task", None]
         for shard in task.missing_shards():
             prepare_shard([task], shard)
         data = task.histories(task.load_cohort(), []).load(task.depth)
@@ -81,4 +81,4 @@ def test_a_task_cannot_shorten_the_sweeps_delay(tmp_path):
     task = {"labels": root / "labels", "delay": {"A": "1d", "B": "2w"}}
     sweep = {"name": "x", "data": root, "tasks": {"task": task}, "summarizers": {}, "grid": {"N": 8}}
     study = OpenSweep.open(load_sweep(sweep | {"delay": {"A": "7d", "B": "7d"}}))
-    assert dict(study.tasks["task"].rules.delay) == {"A": "7d", "B": "2w"}
+    assert dict(study.tasks["task", None].rules.delay) == {"A": "7d", "B": "2w"}

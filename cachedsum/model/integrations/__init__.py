@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Integration:
     """It changes nothing, as suits a network without a summary. Each way overrides the steps that it acts on."""
 
+    replaces_oldest_event = False
+
     def add_weights(self, network: Any, width: int, summary_width: int) -> None:
         """They are put on the network, which trains and stores them."""
 

@@ -11,6 +11,8 @@ from cachedsum.model.integrations import Integration
 
 
 class Token(Integration):
+    replaces_oldest_event = True
+
     def add_weights(self, network: Any, width: int, summary_width: int) -> None:
         network.summary_token = Linear(summary_width, width)
 

@@ -10,7 +10,7 @@ from cachedsum.base.errors import InputError
 from cachedsum.base.parts import find_part
 from cachedsum.data.cohort import Cohort
 from cachedsum.tabular import ensemble
-from cachedsum.tabular.table import Features, Table
+from cachedsum.tabular.table import Features, State, Table
 
 if TYPE_CHECKING:
     from cachedsum.model.inputs import Summaries
@@ -36,14 +36,16 @@ class HistoryModel(ABC):
     @abstractmethod
     def fit(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.CrossFitted: ...
 
-    def predict(self, table: Table, seed: int, on_step: Callable[[], None]) -> np.ndarray:
-        """For every row."""
+    def predict(self, table: Table, seed: int, on_step: Callable[[], None]) -> tuple[State, np.ndarray]:
+        """What it fitted, as a `learned` summarizer of one model keeps that; and a prediction for every row."""
         problem = ensemble.Problem.of(table.cohort, np.ones(len(table), bool), seed, on_step)
         if problem.is_too_small:
             raise InputError(f"This control needs {ensemble.FOLDS} train subjects. Remove it, or use a larger cohort.")
         fitted = self.fit(table.take(problem.rows), table.features, problem)
         outputs = ensemble.scores_for_table([fitted], table, problem) - table.cohort.sampling_offset
-        return problem.kind.predict(outputs if problem.kind.outputs > 1 else outputs[:, 0])
+        state = table.features.state() | {f"control/{name}": array for name, array in fitted.state.items()}
+        state["sampling_offset"] = table.cohort.sampling_offset
+        return state, problem.kind.predict(outputs if problem.kind.outputs > 1 else outputs[:, 0])
 
 
 def variation(name: str) -> Variation:

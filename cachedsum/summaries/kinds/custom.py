@@ -113,8 +113,11 @@ class Custom(Summarizer):
         vars(instance).update(_attributes_in(state))
         return self._summarize(instance, data, window)
 
+    def can_be_restored(self, state: State) -> bool:
+        return "attributes" in state
+
     def check_exportable(self, state: State, public_texts: set[str], fewest: int, trained_with: int) -> None:
-        if "attributes" not in state:
+        if not self.can_be_restored(state):
             raise InputError(
                 f"{self.about} cannot be exported without a pickle. Let it keep only numbers, text, lists, "
                 "dictionaries with text keys and NumPy arrays on `self`, and change none of them in `summarize`."

@@ -44,6 +44,17 @@ class Learned(FromTable):
         scores = [ensemble.apply(member, statistics, features) for member in members_of(state)]
         return np.hstack(scores or [np.zeros((len(statistics), 1))])[:, :MAX_WIDTH].astype(np.float32)
 
+    def contributions(
+        self, state: State, features: Features, statistics: np.ndarray, slopes: np.ndarray, mean: np.ndarray
+    ) -> np.ndarray:
+        total, done = np.zeros((len(statistics), statistics.shape[1] + 1)), 0
+        for member in members_of(state):
+            parts = ensemble.contributions(member, statistics, features)[:, : max(MAX_WIDTH - done, 0)]
+            total += np.einsum("ro,roc->rc", slopes[:, done : done + parts.shape[1]], parts)
+            done += parts.shape[1]
+        total[:, -1] -= slopes[:, :done] @ mean[:done]
+        return total
+
 
 def members_of(state: State) -> list[State]:
     """What each model fitted, in the order of the summary's dimensions."""

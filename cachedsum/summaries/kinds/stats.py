@@ -21,3 +21,8 @@ class Stats(FromTable):
 
     def summaries_of(self, state: State, features: Features, statistics: np.ndarray) -> np.ndarray:
         return features.filled(statistics)
+
+    def contributions(
+        self, state: State, features: Features, statistics: np.ndarray, slopes: np.ndarray, mean: np.ndarray
+    ) -> np.ndarray:
+        return np.pad(slopes * (features.filled(statistics) - mean), [(0, 0), (0, 1)])
