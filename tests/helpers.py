@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import yaml
 
 import analysis
@@ -171,3 +172,14 @@ def tensorboard_on(run, trials):
             yield address
         finally:
             server.terminate()
+
+
+def assert_reasons_add_up(rows):
+    """To the log-odds, to the numeric prediction, or to the top class's logit less the mean of all."""
+    predicted = np.stack(rows.filter(regex="probabilit|predicted_float").iloc[:, 0])
+    if "boolean_value" in rows:
+        predicted = np.log(predicted / (1 - predicted))
+    elif "categorical_value" in rows:
+        predicted = np.log(predicted).max(axis=1) - np.log(predicted).mean(axis=1)
+    totals = [sum(reason["contribution"] for reason in reasons) for reasons in rows.reasons]
+    assert (rows.base_output + totals).tolist() == pytest.approx(predicted, abs=2e-4)

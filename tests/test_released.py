@@ -11,9 +11,11 @@ import cachedsum
 BUNDLES = ["outcome-pooled", "outcome-stats", "outcome-learned", "amount-stats"]
 
 
-def assert_predicts_as_before(released, bundle, name):
+def assert_predicts_as_before(released, bundle, name, threshold=0.5):
     cachedsum.predict(bundle, released / "meds", released / f"{name.split('-')[0]}.csv", released / "now.parquet")
     before, now = pd.read_parquet(released / f"predicted/{name}.parquet"), pd.read_parquet(released / "now.parquet")
+    if "predicted_boolean_value" in before:
+        before["predicted_boolean_value"] = before.predicted_boolean_probability >= threshold
     pd.testing.assert_frame_equal(now.drop(columns="source_id"), before, atol=1e-5, rtol=1e-6)
     ids = pd.read_parquet(released / "meds/metadata/subject_id_map.parquet").set_index("subject_id").source_id
     assert now.source_id.tolist() == ids[now.subject_id].tolist()
@@ -21,9 +23,8 @@ def assert_predicts_as_before(released, bundle, name):
 
 def test_the_run_opens_and_reports(released):
     assert cachedsum.status(released / "run").complete
-    pd.testing.assert_frame_equal(
-        analysis.comparisons(released / "run"), pd.read_parquet(released / "comparisons.parquet")
-    )
+    now, before = analysis.comparisons(released / "run"), pd.read_parquet(released / "comparisons.parquet")
+    pd.testing.assert_frame_equal(now[now.a != "chosen"].reset_index(drop=True), before)
     with open(cachedsum.report(released / "run")) as page:
         assert "Run the sweep again for the full audit" in page.read()
 
@@ -54,7 +55,8 @@ def test_a_bundle_predicts_the_same(released, name):
 def test_the_run_exports_the_same_model(released, name):
     before = json.loads((released / "bundles" / name / "bundle.json").read_text())
     cachedsum.export(released / "run", released / "bundle", before["trial"]["trial_id"])
-    assert_predicts_as_before(released, released / "bundle", name)
+    threshold = json.loads((released / "bundle/bundle.json").read_text()).get("threshold")
+    assert_predicts_as_before(released, released / "bundle", name, threshold)
     if name == "amount-stats":  # the median of the labels is one of them
         labels, now = (
             pd.read_csv(released / "amount.csv").float_value,

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 import analysis
 from analysis.answer import answer
@@ -19,6 +20,11 @@ from benchmarks.simulated_run import FIRST_SUBJECT, write_simulated_run
 from tests.helpers import cachedsum_cli
 
 SMALL = {"grid.N": [8, 256], "grid.S": [256]}
+FOLD_CHOICES = [
+    {"integration": "film", "source": "recent"},
+    {"integration": "token", "source": "distant"},
+    {"integration": "film", "source": "recent"},
+]
 ONE_CELL = {"grid": {"N": 8}}
 
 
@@ -342,3 +348,32 @@ def test_the_sources_of_descriptions_are_told_in_ordinary_words(run, shares, sen
     changed.manifest["tasks"][changed.task()]["description_coverage"] = coverage
     caption = analysis.table(changed, "cohort").caption
     assert caption.endswith(sentence) and "user table" not in caption
+
+
+def test_each_fold_chooses_for_itself_and_the_report_pools_them(tmp_path, small_pictures):
+    overrides = SMALL | {"folds": 3, "scores": ["weak", "strong"], "subgroups": ["sex", "age"]}
+    run = analysis.load(write_simulated_run(tmp_path, 400, overrides | {"controls.shuffled": True}))
+    run.results.loc[run.select(integration="token", source="distant", fold=1).index, "tuning_auroc"] = 0.99
+    picks = [run.select(arm="cached", N=8, seed=0, fold=fold, **choice) for fold, choice in enumerate(FOLD_CHOICES)]
+    findings, rows = analysis.Findings(run), pd.concat(run.predictions(pick.trial_id.item()) for pick in picks)
+    assert findings.trials(N=8, seed=0, **findings.best).auroc.item() == pytest.approx(
+        roc_auc_score(rows.boolean_value, rows.predicted_boolean_probability)
+    )
+    assert findings.gain[["subjects", "seeds", "pairs"]].iloc[0].tolist() == [600, 3, 3]
+    assert analysis.compare(run, {"arm": "cached", "fold": 1}, {"arm": "baseline"}).subjects == 200
+    assert analysis.chosen(run).trial_id in run.select(fold=0).trial_id.tolist()
+
+    text = page(run)
+    assert "FiLM or token injection by fold" in text and "600 subjects in 3-fold cross-validation" in text
+    assert text.index("It is worse than strong") < text.index("It is better than weak") < text.index("<h2>")
+    figures = pd.read_csv(tmp_path / "report/performance.csv", keep_default_na=False).query("metric == 'auroc'")
+    assert list(figures) == ["task", "model", "subgroup", "metric", "estimate", "ci_low", "ci_high"]
+    assert figures.query("subgroup == ''").model.tolist() == ["chosen", "weak", "strong", "baseline", "shuffled"]
+    assert {"sex: female", "sex: male"} < set(figures.subgroup)
+
+
+def test_a_run_of_one_cell_gets_none_of_the_papers_figures(tmp_path, no_pictures):
+    text = page(write_simulated_run(tmp_path, overrides=ONE_CELL | {"oracle": None}))
+    drawn = {file.stem for file in tmp_path.glob("report/figures/*.pdf")}
+    assert drawn == {"roc", "precision_recall", "calibration", "decision_curve", "history"}
+    assert "paper's" not in text and "TRIPOD+AI" in text

@@ -13,7 +13,7 @@ import analysis
 import cachedsum
 from cachedsum.bundle.predictor import Predictor
 from tests.every_kind import RARE, RECORD, first_predictions, run_every_kind
-from tests.helpers import cachedsum_cli, examples
+from tests.helpers import assert_reasons_add_up, cachedsum_cli, examples
 from tests.summaries.making import summarizer
 
 
@@ -68,6 +68,10 @@ def test_the_report_has_the_controls_the_budgets_and_the_dimensions_names(home, 
         {"task": "amount", "arm": "cached", "summarizer": "values"},
         {"task": "outcome", "arm": "cached", "summarizer": "counts"},
         {"task": "outcome", "arm": "oracle"},
+        {"task": "outcome", "arm": "trees"},
+        {"task": "level", "arm": "logistic"},
+        {"task": "amount", "arm": "no_tail", "summarizer": "stats"},
+        {"task": "level", "arm": "cached", "summarizer": "learned"},
     ],
 )
 def test_exported_predictions_equal_the_trials(home, run, tmp_path, monkeypatch, selection):
@@ -81,9 +85,15 @@ def test_exported_predictions_equal_the_trials(home, run, tmp_path, monkeypatch,
         tmp_path / "out.parquet",
         split="held_out",
         summarizer_class="my_summaries:CommonCodes",
+        explain=True,
         quiet=True,
     )
     expected, actual = run.predictions(trial), pd.read_parquet(tmp_path / "out.parquet")
+    assert_reasons_add_up(actual)
+    actual = actual.drop(columns=["base_output", "reasons"])
+    assert selection["task"] == "amount" or actual.iloc[:, 3].equals(
+        expected.iloc[:, 3]
+    )  # the threshold is the trial's
     assert actual.dtypes.equals(expected.dtypes) and actual.iloc[:, :3].equals(expected.iloc[:, :3])
     assert np.stack(actual.iloc[:, -1]) == pytest.approx(np.stack(expected.iloc[:, -1]), abs=1e-5, rel=1e-6)
     for file in bundle.iterdir():
@@ -141,7 +151,7 @@ def test_what_cannot_be_exported_is_refused(home, run, bundle, tmp_path):
     control = run.select(arm="shuffled").trial_id.iloc[0]
     for options, message in [
         ({}, "--task: give one of the run's tasks"),
-        ({"trial": control}, "is a control"),
+        ({"trial": control}, "a control with a wrong summary"),
         ({"task": "outcome", "min_subjects": 150}, "fewer than 150 train subjects"),
         ({"task": "outcome", "destination": bundle}, "is not empty"),
     ]:
@@ -176,3 +186,26 @@ def test_a_class_of_the_users_own_sweep_need_not_be_named_again(home, run, tmp_p
         cachedsum.summarize(*arguments)
     cachedsum.encode("sweep.yaml", quiet=True)
     assert cachedsum.summarize(*arguments, quiet=True) == 400
+
+
+def test_the_reasons_are_the_planted_findings(home, run, bundle, tmp_path):
+    reasons = analysis.table(run, "reasons", "outcome").frame
+    assert any(finding in reasons.topic[0].lower() for finding in ("shock", "intubation"))
+    assert "raises" in reasons.direction[0]
+    cachedsum.predict(bundle, home / "meds", home / "meds/labels", tmp_path / "out.parquet", explain=True, quiet=True)
+    rows = pd.read_parquet(tmp_path / "out.parquet")
+    [first, *_] = rows.reasons[rows.predicted_boolean_probability.idxmax()]
+    assert first["contribution"] > 0 and reasons.topic[:4].map(first["reason"].startswith).any()
+
+
+@pytest.mark.parametrize("task", ["level", "amount"])
+def test_other_kinds_of_label_are_evaluated_and_recalibrated(home, run, tmp_path, task):
+    model = cachedsum.export(home / "run", tmp_path / "model", run.select(task=task, arm="logistic").trial_id.item())
+    arguments = model, home / "meds", home / f"{task}.csv"
+    page = Path(cachedsum.evaluate(*arguments, tmp_path / "all", recalibrated=tmp_path / "new", quiet=True))
+    assert "subjects that the model was trained and tuned on" in page.read_text()
+    cachedsum.evaluate(*arguments, tmp_path / "part", split="held_out", quiet=True)
+    figures, main = pd.read_csv(tmp_path / "part/performance.csv").set_index("metric"), run.measure(task).column
+    assert figures.estimate[main] == pytest.approx(run.select(task=task, arm="logistic")[main].item(), rel=1e-4)
+    with pytest.raises(cachedsum.InputError, match="holds a run's report"):
+        cachedsum.evaluate(*arguments, home / "run/report")

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import brier_score_loss
 
 import analysis
 import cachedsum
 from cachedsum.bundle.predictor import Predictor
-from tests.helpers import SMALL_BERT, examples, write_meds
+from tests.helpers import SMALL_BERT, assert_reasons_add_up, cachedsum_cli, examples, write_meds
 
 START, HOUR = datetime(2100, 1, 1, 5), timedelta(hours=1)
 HELD_OUT = range(2, 240, 3)
@@ -218,3 +219,50 @@ def test_the_manuals_example_needs_only_numpy_and_onnxruntime(home, live):
     script = absent + examples("docs/deploy.md", "python")[0] + "print(risk)"
     output = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=Path(home, "live"), text=True)
     assert 0 < float(output) < 1
+
+
+@pytest.mark.parametrize(("summarizer", "hours"), [("live", 0), ("live", 6), ("text", 6)])
+def test_reasons_add_up_and_speak_in_the_datas_units(home, tmp_path, summarizer, hours):
+    exported(home, tmp_path / "model", summarizer=summarizer, refresh_hours=hours)
+    pd.read_parquet(home / "meds/labels").query("subject_id == 5").to_parquet(tmp_path / "rows.parquet")
+    arguments = tmp_path / "model", home / "meds", tmp_path / "rows.parquet", tmp_path / "out.parquet"
+    cachedsum.predict(*arguments, explain=True, quiet=True)
+    assert_reasons_add_up(rows := pd.read_parquet(tmp_path / "out.parquet"))
+    texts = [reason["reason"] for reason in rows.reasons.iloc[-1]]
+    pulse = (
+        pd.read_parquet(home / "meds/data").query("subject_id == 5 and code == 'HR'").numeric_value.dropna().iloc[-1]
+    )
+    if summarizer == "text":
+        assert "The summary of earlier events" in texts and any(text.endswith(f"earlier: {pulse:g}") for text in texts)
+    elif not hours:
+        assert f"Hr, latest: {pulse:g}" in texts
+
+
+def test_another_hospital_is_evaluated_and_recalibrated_on_other_rows(home, live, tmp_path):
+    """Its pulses read 12 lower, and it takes no temperatures."""
+    events, labels = ward_records()
+    events = [(*row[:3], row[3] and row[3] - 12 * (row[2] == "HR")) for row in events if row[2] != "TEMP"]
+    meds = write_meds(tmp_path / "meds", events, labels, shards=2)
+    pd.DataFrame({"subject_id": range(240), "ward": ["east", "west"] * 120}).to_parquet(
+        meds / "metadata/attributes.parquet"
+    )
+    options = "--data", meds, "--labels", meds / "labels", "--subgroups", "ward", "--recalibrated", tmp_path / "new"
+    process = cachedsum_cli("evaluate", home / "live", *options, "--out", tmp_path / "first")
+    page = (tmp_path / "first/index.html").read_text()
+    assert (
+        process.returncode == 0 and "Its risks are too low" in page and "Temp (recorded in 100% then, 0% here)" in page
+    )
+    first = pd.read_csv(tmp_path / "first/performance.csv", keep_default_na=False)
+    assert "ward: east" in first.subgroup.tolist()
+    first = first.query("subgroup == ''").set_index(["model", "metric"]).estimate.replace("", np.nan).astype(float)
+    assert abs(first["recalibrated", "calibration_intercept"]) < first["chosen", "calibration_intercept"] / 3
+
+    cachedsum.predict(home / "live", meds, meds / "labels", tmp_path / "out.parquet", quiet=True)
+    rows = pd.read_parquet(tmp_path / "out.parquet")
+    assert first["chosen", "brier"] == pytest.approx(
+        brier_score_loss(rows.boolean_value, rows.predicted_boolean_probability)
+    )
+    page = Path(cachedsum.evaluate(tmp_path / "new", meds, meds / "labels", tmp_path / "again", quiet=True))
+    again = pd.read_csv(tmp_path / "again/performance.csv").set_index("metric").estimate
+    assert "only the other half is scored" in page.read_text()
+    assert again.tolist() == pytest.approx(first["recalibrated"].tolist(), nan_ok=True)
