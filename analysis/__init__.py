@@ -13,7 +13,7 @@ and `paired` tests them; `answer`, `tables` and `figures` present the results, a
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import chosen_performance, evaluation, measures, paired, reasons, shift, thresholds
+from . import chosen_performance, evaluation, measures, paired, reasons, rendering, shift, thresholds
 from .choice import Choice, chosen_model
 from .chosen_performance import assess
 from .comparison import MARGIN, Comparison, adjust, compare
@@ -48,6 +48,7 @@ __all__ = [
     "overview",
     "paired",
     "reasons",
+    "rendering",
     "shift",
     "table",
     "thresholds",

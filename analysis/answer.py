@@ -8,7 +8,7 @@ from . import search
 from .comparison import Selection
 from .findings import Findings
 from .run import Run
-from .wording import axis_name, configuration_name, counted, difference, listed
+from .wording import WITHOUT, axis_name, configuration_name, counted, difference, listed
 
 _NEARLY_PERFECT_AUROC = 0.99
 _RELATIONS = {
@@ -31,7 +31,7 @@ def answer(findings: Findings) -> list[str]:
     if gain.p_value.isna().all():
         return [f"This run cannot say whether summaries help. {gain.advice.iloc[0]}"]
     paragraphs = [_gain(gain, findings), _design(findings.best, findings), _oracle(findings)]
-    paragraphs += [_controls(findings), _certainty(gain)]
+    paragraphs += [_parts(findings), _controls(findings), _certainty(gain)]
     # No-break spaces keep "N = 8" on one line.
     return [re.sub(r"\b([NSp]) ([=<]) ", "\\1\u00a0\\2\u00a0", paragraph) for paragraph in paragraphs if paragraph]
 
@@ -107,11 +107,27 @@ def _oracle(findings: Findings) -> str:
     )
 
 
+def _parts(findings: Findings) -> str:
+    """What each part of a joined summary adds to the others, at the smallest N."""
+    sentences = []
+    for row in findings.controls.dropna(subset="p_value").itertuples() if len(findings.controls) else ():
+        if (
+            row.b.startswith(WITHOUT)
+            and findings.controls.N.min() == row.N
+            and row.summarizer in findings.values("summarizer")
+        ):
+            part = row.comparison.partition(WITHOUT)[2]
+            sentences.append(f"In {row.summarizer}, adding {part} to the rest gives {difference(row)}.")
+    return " ".join(sentences)
+
+
 def _controls(findings: Findings) -> str:
     rows = findings.controls
     if rows.empty:
         return ""
-    rows = rows[(rows.summarizer == findings.best_summarizer) & (rows.N.min() == rows.N)]
+    rows = rows[
+        (rows.summarizer == findings.best_summarizer) & (rows.N.min() == rows.N) & ~rows.b.str.startswith(WITHOUT)
+    ]
     sentences: list[str] = []
     for verdict, group in rows.dropna(subset=["p_value", "against"]).groupby("verdict", sort=False):
         subject = "It" if sentences else f"At N = {group.N.min()}, the cached model"

@@ -8,9 +8,13 @@ from .findings import DESIGN_AXES, Findings
 from .performance.assessment import Assessment, Cut, Rival
 from .run import SETTINGS, Run
 from .thresholds import choose_thresholds
-from .wording import control_name, counted
+from .wording import WITHOUT, control_name, counted
 
-UNSERVABLE = ("shuffled", "stale")
+_WRONG_SUMMARIES = ("shuffled", "stale")
+
+
+def can_be_served(arm: str) -> bool:
+    return arm not in _WRONG_SUMMARIES and not arm.startswith(WITHOUT)
 
 
 def assess(findings: Findings) -> Assessment | None:
@@ -29,7 +33,7 @@ def assess(findings: Findings) -> Assessment | None:
         if all(name in trials for trials in of_folds):
             trials = [of_fold[name] for of_fold in of_folds]
             [theirs] = run.prediction_arrays(task, ["+".join(trial.trial_id for trial in trials)])
-            exportable = None if first.arm in UNSERVABLE else first.trial_id
+            exportable = first.trial_id if can_be_served(first.arm) else None
             controls.append(Rival(name, _title(trials), theirs, exportable_trial=exportable))
     setting = "that were held out from training"
     if findings.folds:
@@ -67,4 +71,4 @@ def _title(trials: list[pd.Series]) -> str:
     if first.arm == "cached":
         return "the best model with a summary"
     name = control_name(first.arm, None if pd.isna(first.lag) else first.lag)
-    return f"a model with {name}" if first.arm in UNSERVABLE else name
+    return f"a model with {name}" if first.arm in _WRONG_SUMMARIES else name

@@ -63,12 +63,17 @@ class Task(TypedDict):
 class Summarizer(TypedDict, total=False):
     kind: str
     values: bool
+    free_text: bool
+    parts: dict[str, dict[str, Any]]
+    """The settings of those that it is `with`. Their language model is given as its own."""
     key: str
     windows: int
     about: str
     """Without a language model, its name. With one, all that follows."""
     model: str
     revision: str
+    pooling: str
+    """Unless it is the plain mean."""
     requested_revision: str | None
     precision: Literal["float32", "bfloat16", "float16"]
     distinct_texts: int

@@ -1,5 +1,7 @@
 """What a report says about how its figures came about: methods, cohort, audit, encoding and missing trials."""
 
+from typing import cast
+
 import pandas as pd
 
 from .findings import Findings
@@ -11,8 +13,8 @@ from .wording import ALL, axis_name, control_method, counted, listed, value_name
 
 _SUMMARIZERS = {
     "text": "the descriptions of the window's events{values} were joined into one passage and encoded by {model}, "
-    "taking the mean of its last hidden states",
-    "pooled": "each event's description{values} was encoded by {model}, taking the mean of its last hidden states, and "
+    "{pooling}",
+    "pooled": "each event's description{values} was encoded by {model}, {pooling}, and "
     "these vectors were averaged over the window",
     "stats": "the window was described by up to 768 per-code statistics at several time scales",
     "learned": "two gradient-boosted tree models and a linear model were trained on per-code statistics of the window "
@@ -29,7 +31,7 @@ _UNDESCRIBED = "own words"
 
 def follows_the_paper(run: Run) -> bool:
     """Whether the grid has the paper's main axes: a language model's summary at several N."""
-    has_language_model = any("model" in entry for entry in run.manifest["summarizers"].values())
+    has_language_model = any(entry["kind"] in ("text", "pooled") for entry in run.manifest["summarizers"].values())
     return has_language_model and len(run.values("N", arm="cached")) > 1
 
 
@@ -50,7 +52,14 @@ def _named(run: Run, axis: str, **axes: str) -> str:
 def _summarizer_method(entry: Summarizer) -> str:
     values = ", with the level of each value," if entry.get("values") else ""
     template = _SUMMARIZERS.get(entry["kind"], "the summary was of the kind \u201c{kind}\u201d")
-    return template.format_map({**entry, "model": model_name(entry), "values": values})
+    values += " with any text," if entry.get("free_text") else ""
+    pooling = "pooled as its makers define" if "pooling" in entry else "taking the mean of its last hidden states"
+    text = template.format_map({**entry, "model": model_name(entry), "values": values, "pooling": pooling})
+    for name, part in entry.get("parts", {}).items():
+        of_part = cast(Summarizer, {**entry, **part, "parts": {}, "about": part["class"]})
+        once = ", each distinct one counting once" if part["kind"] == "pooled" else ""
+        text += f". A cross-fitted ridge model added scores of \u201c{name}\u201d, for which {_summarizer_method(of_part)}{once}"
+    return text
 
 
 def _models(run: Run) -> list[str]:
@@ -79,6 +88,8 @@ def _models(run: Run) -> list[str]:
         sentences.append(f"The oracle read the last N + S events directly (S = {sizes}{limit}).")
     if controls := [control_method(arm, _named(run, "lag", arm=arm)) for arm in run.controls]:
         sentences.append(f"The controls were: {'; '.join(controls)}.")
+    if refined := sweep.get("refine"):
+        sentences.append(f"Short texts refined the codes {listed(refined)}.")
     if sweep["min_subjects"] > 1:
         sentences.append(f"Codes of fewer than {sweep['min_subjects']} train subjects shared one unknown token.")
     return sentences

@@ -9,6 +9,8 @@ from .by_fold import ByFold
 MISSING = "\N{EN DASH}"
 ALL = -1
 """The S that stands for the whole history."""
+WITHOUT = "without "
+"""How the arm begins that leaves out one part of a joined summary."""
 _AXIS_NAMES = {"S": "Summary length", "max_epochs": "Maximum epochs", "refresh_hours": "Refresh"}
 _VALUE_NAMES = {
     "film": "FiLM",
@@ -75,6 +77,8 @@ def control_name(arm: str, lag: int | str | None = None) -> str:
     """A control as it follows "against". One that has no wording here goes by its name."""
     if arm in _CONTROLS:
         return _CONTROLS[arm][0].format(lag=lag)
+    if arm.startswith(WITHOUT):
+        return f"the same model {arm}"
     return f"the control \u201c{arm}\u201d" + (f" with a lag of {lag} events" if lag else "")
 
 

@@ -15,6 +15,7 @@ _HOMES = {
     "export": "commands.export",
     "predict": "commands.predict",
     "evaluate": "commands.evaluate",
+    "match": "commands.match",
     "summarize": "commands.summarize",
     "import_csv": "commands.import_csv",
     "import_physionet2012": "commands.import_physionet2012",

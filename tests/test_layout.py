@@ -22,7 +22,7 @@ LAYERS = [
     "distributed",
     "runs bundle",
     "summaries model",
-    "tabular importers",
+    "tabular importers matching",
     "data",
     "config encoder",
     "base",

@@ -6,6 +6,8 @@ ALL = -1
 """The S that stands for the whole history."""
 MIN_SUBJECTS = 5
 """By default, a code or text of fewer train subjects than this is in no model, bundle or report."""
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+"""The language model for descriptions, where the user has not chosen one."""
 BUILTIN = "builtin:"
 """What the name of a packaged ACES task begins with."""
 

@@ -13,6 +13,7 @@ from cachedsum.bundle.runtime import FEWEST_CHECKED, UNKNOWN_TOKEN
 from cachedsum.bundle.summaries import summaries_of
 from cachedsum.data import tables, windows
 from cachedsum.data.code_counts import CodeCounts
+from cachedsum.data.code_table import CodeTable
 from cachedsum.data.cohort import Cohort, Events, RawEvents, TaskData
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.excerpt import check_time_zones, finite_or_nan, refresh_lengths, repeats_in, time_gaps
@@ -37,6 +38,7 @@ class Request:
     split: int | None
     """If given, only the rows of this split are wanted."""
     wants_outputs: bool
+    codes: CodeTable | None = None
     extra: Extra | None = None
 
 
@@ -80,9 +82,11 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
     bundle, labels = request.bundle, request.labels
     if not len(rows := _wanted_rows(shard, request)):
         return Applied()
-    timeline = read_timeline(shard.file, with_text=bool(bundle.summarizer and bundle.summarizer.reads_text))
+    timeline = read_timeline(shard.file, bundle.reads_text)
     shard.check_unchanged()
     check_time_zones(shard, timeline, labels)
+    timeline = bundle.rules.refined(timeline)
+    timeline = request.codes.apply(timeline) if request.codes else timeline
     data = _histories(ruled := bundle.rules.apply(timeline), rows, request)
     summaries = summaries_of(bundle, data)
     profile = _profile(ruled, data, bundle) if request.extra == "profile" else None
@@ -150,7 +154,7 @@ def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskDa
     """The rows as a summarizer expects them, with the bundle's scaling and descriptions."""
     subject_id, time = request.labels.subject_id[rows], request.labels.prediction_time[rows]
     (first, end), summarizer = _locate(timeline, rows, request.labels), request.bundle.summarizer
-    periods = (request.bundle.refresh,) if request.bundle.refresh else ()
+    periods = tuple({request.bundle.refresh, *(summarizer.refresh_periods if summarizer else ())} - {0})
     refresh_length = refresh_lengths(timeline.time, first, end, time, periods)
 
     entries = list(map(request.bundle.vocabulary.get, timeline.codes))

@@ -22,13 +22,17 @@ def _what_it_reads(about: About, state: State, network_is_untrained: bool) -> li
     tail = f"The last {about.events:,} events."
     if not summarizer:
         return [tail, "Nothing before them."]
-    if about.summary_holds_tail:
+    if about.summary_holds_tail and not about.reads_tail:
         return [f"Statistics of the whole history, in the control `{trial.model_dump()['arm']}`.", "No network."]
     if not about.reads_tail:
         tail = "Nothing else: it is the control without a tail."
     elif network_is_untrained:
         tail = f"Nothing else. Training did not improve on the summary, so the last {about.events:,} events "
-        tail += "count only as far as it holds them." if about.is_live or about.refresh_hours else "have **no effect**."
+        tail += (
+            "count only as far as it holds them."
+            if about.is_live or about.summary_holds_tail or about.refresh_hours
+            else "have **no effect**."
+        )
     maker = summarizer.class_path or (summarizer.model or "").rpartition("/")[2]
     kind = f"`{summarizer.kind}`" + (f", by {_plain(maker)}" if maker else "")
     window = "all events" if trial.S == ALL else f"{trial.S:,} {trial.source} events"
@@ -42,8 +46,16 @@ def _what_it_reads(about: About, state: State, network_is_untrained: bool) -> li
             f"{about.oldest_summary_hours:g} hours. It misses events between that and the last {about.events:,}."
         )
     else:
-        summary += f" before the last {about.events:,}. It has to be made anew for each prediction."
-    return [summary, tail]
+        summary += " up to the prediction time." if about.summary_holds_tail else f" before the last {about.events:,}."
+        summary += " It has to be made anew for each prediction."
+    lines = [summary, tail]
+    if summarizer.parts:
+        lines.append(f"The summary includes scores of {_plain(', '.join(summarizer.parts))}.")
+    if summarizer.model and about.is_live:
+        lines.append("A code that is not in vocabulary.json is passed over, as rare codes were in training.")
+    elif summarizer.model:
+        lines.append("A description or text that it has never seen is encoded by the language model, as in training.")
+    return lines
 
 
 def model_card(
@@ -53,7 +65,8 @@ def model_card(
         f"| {name} | {split['subjects']:,} | {split['labels']:,} | {_plain(split['distribution'])} |"
         for name, split in task["splits"].items()
     ]
-    rules = [f"- Excluded: {_plain(pattern)}" for pattern in task["exclude"]]
+    rules = [f"- Refined by its text, which has to be given: {_plain(pattern)}" for pattern in about.refine]
+    rules += [f"- Excluded: {_plain(pattern)}" for pattern in task["exclude"]]
     rules += [f"- Delayed by {duration}: {_plain(pattern)}" for pattern, duration in task["delay"].items()]
     leaks = [
         f"- {'Accepted in the sweep: ' if finding['is_accepted'] else ''}{_plain(finding['text'])}"

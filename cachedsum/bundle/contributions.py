@@ -14,8 +14,9 @@ from cachedsum.model.batch import Batch
 from cachedsum.model.inputs import SUMMARY_LIMIT, gather_tails
 from cachedsum.model.network import Network
 from cachedsum.summaries.from_table import FromTable
+from cachedsum.summaries.joined import Joined
 
-SUMMARY, SUMMARY_AGE = "the summary of earlier events", "hours since the summary was made"
+SUMMARY, SUMMARY_AGE = "the summary", "hours since the summary was made"
 _ROWS_AT_ONCE = 256
 
 
@@ -78,11 +79,21 @@ def _of_summary(
 ) -> tuple[list[tuple[str, str | None]], np.ndarray, np.ndarray]:
     """The columns, their values, and their contributions with a constant part at the end."""
     summarizer, width, rows = bundle.summarizer, bundle.about.summary_width, len(slopes)
+    amounts, of_parts = (slopes * distance)[:, :width], {}
+    if isinstance(summarizer, Joined):
+        of_parts = {name: amounts @ among for name, among in summarizer.dimensions(bundle.state).items()}
+        summarizer = summarizer.own
     if not isinstance(summarizer, FromTable):
-        whole = (slopes * distance)[:, :width].sum(axis=1)
-        return [(SUMMARY, None)], np.full((rows, 1), np.nan), np.column_stack([whole, np.zeros(rows)])
+        whole = amounts.sum(axis=1)
+        return (
+            [(f"{SUMMARY} of earlier events", None)],
+            np.full((rows, 1), np.nan),
+            np.column_stack([whole, np.zeros(rows)]),
+        )
     summarised, summary_of_row = data.cohort.at_refreshes(bundle.refresh)
     features = summarizer.features.from_state(bundle.state)
     statistics = features.table(replace(data, cohort=summarised), bundle.window)[summary_of_row].astype(np.float32)
     parts = summarizer.contributions(bundle.state, features, statistics, slopes[:, :width], mean[:width])
-    return features.statistics_and_codes, statistics, parts
+    columns = [*((f"{SUMMARY} \u201c{name}\u201d", None) for name in of_parts), *features.statistics_and_codes]
+    statistics = np.pad(statistics, [(0, 0), (len(of_parts), 0)], constant_values=np.nan)
+    return columns, statistics, np.column_stack([*of_parts.values(), parts])

@@ -11,7 +11,7 @@ import numpy as np
 
 from cachedsum.tabular.running import NO_TIME
 
-Event = tuple[datetime | None, str, float | None]
+Event = tuple[datetime | None, str, float | None] | tuple[datetime | None, str, float | None, str | None]
 CheckedEvent = tuple[int, str, float]
 """The time is in microseconds, or `NO_TIME`. The value is a float32, as in a MEDS file, or NaN."""
 

@@ -3,11 +3,11 @@
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
-from cachedsum.base.choices import IntegrationName, Precision, Source, SummarizerKind
+from cachedsum.base.choices import IntegrationName, KindWithLanguageModel, Precision, Source, SummarizerKind
 from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import DamagedFileError, InputError
 from cachedsum.base.storage import Location
@@ -17,9 +17,11 @@ from cachedsum.config.sweep import Architecture, SummarizerSettings
 from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.windows import Window
 from cachedsum.encoder.language_model import LanguageModel
+from cachedsum.encoder.pooling import MEAN
 from cachedsum.summaries import named_classes
+from cachedsum.summaries.joined import any_summarizer
 from cachedsum.summaries.kinds.custom import split_class_path
-from cachedsum.summaries.summarizer import State, Summarizer, make_summarizer
+from cachedsum.summaries.summarizer import State, Summarizer
 
 _NEEDED_FILES = ("bundle.json", "vocabulary.json", "model.onnx")
 
@@ -47,21 +49,35 @@ class BundledTrial(BaseModel):
 class BundledSummarizer(BaseModel):
     kind: SummarizerKind
     values: bool
+    free_text: bool = False
+    parts: dict[str, dict[str, JsonValue]] = {}
     key: str | None = None
     model: str | None = None
     revision: str = ""
     precision: Precision = "float32"
+    pooling: str = MEAN
     class_path: str | None = Field(default=None, alias="class")
     options: dict[str, JsonValue] = {}
 
+    @property
+    def classes(self) -> list[str]:
+        """The user's, which it would run."""
+        return [str(path) for path in (self.class_path, *(part["class"] for part in self.parts.values())) if path]
+
     def restore(self, folder: str | None = None) -> Summarizer:
         """As it was trained. No code of a user's class runs here; `folder` is where to look for it first."""
-        settings = self.model_dump(include={"kind", "values", "model", "class_path", "options"}, by_alias=True)
-        model = LanguageModel(self.model, self.revision, self.precision) if self.model else None
-        summarizer = make_summarizer(self.kind, SummarizerSettings.model_validate(settings | {"folder": folder}), model)
-        if self.class_path and summarizer.key != self.key:
+
+        def settings(stored: dict[str, Any]) -> SummarizerSettings:
+            model = self.model if stored["kind"] in get_args(KindWithLanguageModel) else None
+            return SummarizerSettings.model_validate(stored | {"model": model, "folder": stored["class"] and folder})
+
+        own = self.model_dump(include={"kind", "values", "free_text", "class_path", "options"}, by_alias=True)
+        model = LanguageModel(self.model, self.revision, self.precision, self.pooling) if self.model else None
+        parts = {name: settings(part) for name, part in self.parts.items()}
+        summarizer = any_summarizer(self.kind, settings(own), model, parts)
+        if self.classes and summarizer.key != self.key:
             raise InputError(
-                f"The code of {self.class_path} is not what the model was trained with. Restore that version."
+                f"The code of {self.classes[0]} is not what the model was trained with. Restore that version."
             )
         if summarizer.key != (self.key or summarizer.key):
             raise InputError(
@@ -120,6 +136,7 @@ class About(BaseModel):
     is_live: bool = False
     refresh_hours: float = 0
     oldest_summary_hours: float = 0
+    refine: list[str] = []
     exclude: list[str]
     delay_seconds: dict[str, float]
     min_subjects: int
@@ -169,12 +186,21 @@ class Bundle:
     @property
     def rules(self) -> CodeRules:
         delays = tuple((pattern, f"{seconds:f}s") for pattern, seconds in self.about.delay_seconds.items())
-        return CodeRules(tuple(self.about.exclude), delay_if_found=delays)
+        return CodeRules(tuple(self.about.exclude), delay_if_found=delays, refine=tuple(self.about.refine))
 
     @property
     def window(self) -> Window:
         tail = 0 if self.about.is_live or self.about.summary_holds_tail or self.refresh else self.about.events
         return Window(tail, self.about.trial.S or 0, self.about.trial.source or "recent")
+
+    @property
+    def reads_text(self) -> bool:
+        return bool(self.about.refine or (self.summarizer and self.summarizer.reads_text))
+
+    @property
+    def encodes(self) -> bool:
+        """Whether applying it runs a language model."""
+        return bool(self.summarizer and self.summarizer.language_model and not self.summarizer.can_follow)
 
     @property
     def refresh(self) -> int:
@@ -199,13 +225,9 @@ class Bundle:
 
 
 def _refuse_unnamed_class(summarizer: BundledSummarizer, named: str | None) -> None:
-    wanted = summarizer.class_path
-    if (
-        wanted
-        and split_class_path(named or "") != split_class_path(wanted)
-        and not named_classes.was_named(summarizer.key or "")
-    ):
+    unnamed = [path for path in summarizer.classes if split_class_path(named or "") != split_class_path(path)]
+    if unnamed and not named_classes.was_named(summarizer.key or ""):
         raise InputError(
-            f"This model's summaries are made by the class {wanted}, and cachedsum runs only code that you have "
-            f"named. If you trust it, pass --class {wanted}."
+            f"This model's summaries are made by the class {unnamed[0]}, and cachedsum runs only code that you have "
+            f"named. If you trust it, pass --class {unnamed[0]}."
         )

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cachedsum.data.excerpt import unpack_texts
+from cachedsum.summaries.joined import states_of_parts
 from cachedsum.summaries.kinds.learned import MAX_WIDTH, members_of
 from cachedsum.summaries.summarizer import State
 from cachedsum.tabular import ensemble
@@ -13,7 +15,7 @@ _Test = tuple[int, float, int]
 """A column, a threshold, and as bits the leaves that are out of reach if the value is above it."""
 
 
-def live_arrays(state: State) -> dict[str, np.ndarray]:
+def live_arrays(state: State, tokens: dict[str, int]) -> dict[str, np.ndarray]:
     features = LiveFeatures.from_state(state)
     arrays = vars(features.channels) | {"codes": np.array(features.channels.codes, str), "width": np.array(MAX_WIDTH)}
     for number, member in enumerate(members_of(state)):
@@ -22,6 +24,11 @@ def live_arrays(state: State) -> dict[str, np.ndarray]:
         else:
             of_member = _trees(member, len(features.names))
         arrays |= {f"{number}/{name}": array for name, array in of_member.items()}
+    for number, (of_part, linear) in enumerate(states_of_parts(state)):
+        vectors = np.zeros((max(tokens.values(), default=1) + 1, of_part["code_vectors"].shape[1]), np.float32)
+        vectors[[tokens[code] for code in unpack_texts(of_part["codes"])]] = of_part["code_vectors"]
+        of_member = linear | {"vectors": vectors, "limit": np.array(ensemble.LIMIT)}
+        arrays |= {f"words{number}/{name}": array for name, array in of_member.items()}
     return arrays
 
 

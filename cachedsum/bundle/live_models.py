@@ -17,8 +17,11 @@ class LiveModels:
             if "/" in key:
                 member, name = key.split("/")
                 self._members.setdefault(member, {})[name] = arrays[key]
+        self._of_descriptions = [self._members.pop(name) for name in list(self._members) if name.startswith("words")]
+        self.described_tokens = max((len(model["vectors"]) for model in self._of_descriptions), default=0)
 
-    def summary(self, statistics: np.ndarray) -> np.ndarray:
+    def summary(self, statistics: np.ndarray, has_code: np.ndarray) -> np.ndarray:
+        """`has_code` says, for each of the `described_tokens`, whether the patient has had it."""
         row = statistics.astype(np.float32)
         # Twice, with NaN below and then above every threshold.
         filled = np.concatenate([np.fmax(row, -np.inf), np.fmin(row, np.inf)])
@@ -26,7 +29,15 @@ class LiveModels:
             _linear_scores(member, row) if "weights" in member else _tree_scores(member, filled)
             for member in self._members.values()
         ]
-        return np.concatenate(scores or [np.zeros(1)])[: self._width]
+        own = np.concatenate(scores or [np.zeros(1)])[: self._width]
+        return np.concatenate([own, *(_description_scores(model, has_code) for model in self._of_descriptions)])
+
+
+def _description_scores(model: dict[str, np.ndarray], has_code: np.ndarray) -> np.ndarray:
+    vectors = model["vectors"][has_code]
+    mean = vectors.mean(axis=0, dtype=float).astype(np.float32) if len(vectors) else model["blank"]
+    scaled = ((mean - model["mean"]) / model["spread"]).clip(-model["limit"], model["limit"])
+    return model["weights"][0] + scaled @ model["weights"][1:]
 
 
 def _tree_scores(trees: dict[str, np.ndarray], row: np.ndarray) -> np.ndarray:

@@ -42,19 +42,20 @@ class Patient:
         self._recent = bytearray()
         """In the order of a history, where a delayed event comes before those that are stamped at its new time."""
         self._delayed = bytearray()
+        self._has_code = np.zeros(runtime.live.described_tokens, bool)
         self._unsummed: list[tuple[int, int, float]] = []
         self._latest_time = NO_TIME
         self._forgotten_up_to: int | None = None
         if saved is not None:
             self._restore(saved)
 
-    def add(self, time: datetime | None, code: str, value: float | None = None) -> None:
+    def add(self, time: datetime | None, code: str, value: float | None = None, text: str | None = None) -> None:
         """Take in one event. A static fact has the time None.
 
         A late event counts at its own time. One with the same time, code and value as another counts once, as in
         training. If it is too old to tell whether it is such a repeat, this raises a ValueError and changes nothing.
         """
-        if not self.add_checked(*self.clock.read_event((time, code, value), "the event")):
+        if not self.add_checked(*self.clock.read_event(self._runtime.refined((time, code, value, text)), "the event")):
             raise ValueError(_IN_DOUBT)
 
     def add_checked(self, time: int, code: str, value: float) -> bool:
@@ -106,7 +107,9 @@ class Patient:
         records = list(_RECORD.iter_unpack(self._recent[-max(size + 1, ENOUGH_FOR_A_SHARE) * _RECORD.size :]))
         runtime.check_codes([record[2] for record in records])
         events = [(time, token, value) for time, _, token, value, _ in records[-size - 1 :]]
-        summary = self._models.summary(self._totals.table(slice(1), np.array([now]))[0]) if events else None
+        summary = (
+            self._models.summary(self._totals.table(slice(1), np.array([now]))[0], self._has_code) if events else None
+        )
         outputs = runtime.outputs(summary, events[-size:], events[0][0] if len(events) > size else NO_TIME)
         return runtime.result(outputs, is_empty=not events)
 
@@ -122,7 +125,7 @@ class Patient:
         zone = _ZONES.index(self.clock.has_zone)
         header = _HEADER.pack(_STATE_VERSION, trial, zone, has_forgotten, *times, len(self._recent))
         totals = [array.astype("<f8").tobytes() for array in (self._totals.of_any_channel, self._totals.of_series)]
-        return zlib.compress(b"".join([header, *totals, self._recent, self._delayed]), 1)
+        return zlib.compress(b"".join([header, *totals, self._has_code.tobytes(), self._recent, self._delayed]), 1)
 
     def _restore(self, saved: bytes) -> None:
         try:
@@ -135,6 +138,7 @@ class Patient:
         self.clock, self._forgotten_up_to, at = Clock(_ZONES[zone]), forgotten if has_forgotten else None, _HEADER.size
         for array in (self._totals.of_any_channel, self._totals.of_series):
             array[:], at = np.frombuffer(content, "<f8", array.size, at).reshape(array.shape), at + array.nbytes
+        self._has_code[:], at = np.frombuffer(content, bool, self._has_code.size, at), at + self._has_code.size
         self._recent, self._delayed = bytearray(content[at : at + size]), bytearray(content[at + size :])
 
     def _record(self, time: int, code: str, value: float) -> _Record | None:
@@ -167,6 +171,7 @@ class Patient:
     def _count(self, record: _Record) -> None:
         time, _, token, value, _ = record
         _insert(self._recent, record)
+        self._has_code[token : token + 1] = token != UNKNOWN_TOKEN
         # All events of the newest time are kept, since more of that time may follow.
         while len(self._recent) > self._remembered * _RECORD.size:
             if (oldest := _RECORD.unpack_from(self._recent)[0]) == self.newest_time:

@@ -10,6 +10,7 @@
 
 `summary` is a row of the table that `cachedsum summarize` writes, as a mapping, or None for a history that has no
 events but these. An event is (time, code, value): a static fact has the time None, and a value may be None.
+For a code that bundle.json lists under `refine`, its text comes fourth, also in `add`.
 Either all times have a zone or none has. The result has the attribute `empty_history`, and a risk also `flagged`.
 """
 
@@ -53,7 +54,9 @@ class Predictor:
             raise ValueError("prediction_time is NaT. Give the time of the prediction.")
         if now == NO_TIME and (self.about["delay_seconds"] or self.about.get("refresh_hours")):
             raise ValueError("This model delays some codes or has a schedule, so it needs the prediction_time.")
-        checked = [clock.read_event(event, f"events[{number}]") for number, event in enumerate(events)]
+        checked = [
+            clock.read_event(self.runtime.refined(event), f"events[{number}]") for number, event in enumerate(events)
+        ]
         if summary is not None:
             self._check_row(summary, now, clock)
         if self.runtime.live:
@@ -92,6 +95,9 @@ class Predictor:
         summarised = clock.read(summary["previous_time"], "The summary's previous_time")
         if self.about.get("refresh_hours"):
             summarised = clock.read(summary["refresh_time"], "The summary's refresh_time")
+        is_timed = self.about.get("summary_holds_tail") and self.about["summarizer"]["kind"] == "live"
+        if is_timed and now not in (NO_TIME, microseconds(summary["prediction_time"])):
+            raise ValueError("This model's summary holds for one prediction_time alone. Summarize again.")
         if now != NO_TIME and summarised > now:
             raise ValueError("The summary holds events from after the prediction_time. Use an earlier one.")
         vector, width = summary["summary"], self.about["summary_width"]
@@ -113,14 +119,15 @@ class Predictor:
 
     def _summary_up_to_tail(self, summary: Summary | None, known: list[ReadEvent]) -> np.ndarray | None:
         size, vector = self.about["events"], None if summary is None else summary["summary"]
-        if vector is None and known and self.about.get("summary_holds_tail"):
-            raise ValueError("This model reads only a summary. Make it with `cachedsum summarize`.")
+        holds_tail = self.about.get("summary_holds_tail")
+        if vector is None and known and holds_tail:
+            raise ValueError("This model needs a summary of the whole history. Make it with `cachedsum summarize`.")
         if vector is None and len(known) > size:
             raise ValueError(
                 f"This history has more than {size} events, so the model needs a summary of the earlier ones. "
                 "Make it with `cachedsum summarize`."
             )
-        if vector is not None and len(known) < size:
+        if vector is not None and len(known) < size and not holds_tail:
             raise ValueError(f"This model takes a summary with the last {size} events. Give all of them.")
         if summary is not None and not _follows_on(known, size, summary):
             raise ValueError(

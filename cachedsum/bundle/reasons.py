@@ -11,6 +11,7 @@ from cachedsum.bundle.format import Bundle
 from cachedsum.data.cohort import TaskData
 from cachedsum.data.tables import STATIC
 from cachedsum.summaries.from_table import FromTable
+from cachedsum.summaries.joined import Joined
 from cachedsum.tabular.wording import number, statistic_title, statistic_value
 
 _MAIN_REASONS, _TOPICS_KEPT = 10, 50
@@ -31,7 +32,7 @@ def _capitalised(text: str) -> str:
 def explain(bundle: Bundle, data: TaskData, summaries: list[np.ndarray | None]) -> list[Explanation]:
     """Where the summary has no statistics, every event of the tail is listed."""
     explanations, numbers = [], {code: at for at, code in enumerate(data.cohort.codes)}
-    most = _MAIN_REASONS if isinstance(bundle.summarizer, FromTable) else None
+    most = _MAIN_REASONS if isinstance(bundle.summarizer, FromTable | Joined) else None
     for found in contributions(bundle, data, summaries):
         for at, amounts in enumerate(np.hstack([found.of_columns, found.of_events])):
             order, reasons = np.argsort(-abs(amounts), kind="stable")[: np.count_nonzero(amounts)], []

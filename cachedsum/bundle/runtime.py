@@ -2,15 +2,15 @@
 
 import json
 import math
-import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from cachedsum.base.refining import code_matches, refinement, unrefined
 from cachedsum.bundle.live_models import LiveModels
 from cachedsum.tabular.running import NO_TIME, VALUE_LIMIT
 
@@ -73,10 +73,23 @@ class Runtime:
 
     def _delay_of(self, code: str) -> int | None:
         """In microseconds; None for a code that is excluded."""
-        if any(_matches(code, pattern) for pattern in self.about["exclude"]):
+        names = {code, unrefined(code, self.about.get("refine", ()))[0]}
+
+        def matches(pattern: str) -> bool:
+            return any(code_matches(name, pattern) for name in names)
+
+        if any(map(matches, self.about["exclude"])):
             return None
         delays = self.about["delay_seconds"].items()
-        return round(max((seconds for pattern, seconds in delays if _matches(code, pattern)), default=0) * 1e6)
+        return round(max((seconds for pattern, seconds in delays if matches(pattern)), default=0) * 1e6)
+
+    def refined(self, event: Any) -> Any:
+        """(time, code, value) of an event that may have its text as a fourth part."""
+        if not isinstance(event, tuple | list) or len(event) != 4:
+            return event
+        time, code, value, text = event
+        patterns = self.about.get("refine", ()) if isinstance(code, str) and isinstance(text, str) else ()
+        return time, code + refinement(text) if any(code_matches(code, each) for each in patterns) else code, value
 
     def channel_of(self, token: int, value: float) -> int | None:
         return self._channel_numbers.get((token, value == value and token in self._scaling))
@@ -137,7 +150,3 @@ class Runtime:
 def least_known_share(in_tuning: float | None) -> float:
     """Of the events, how many must have a code that the model knows: half as many as in its own tuning split."""
     return (in_tuning or 0.5) / 2
-
-
-def _matches(code: str, pattern: str) -> bool:
-    return fnmatchcase(code, re.sub(r"[?\[]", r"[\g<0>]", pattern))

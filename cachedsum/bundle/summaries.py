@@ -22,7 +22,7 @@ def summaries_of(bundle: Bundle, data: TaskData, encoded: Encoded | None = None)
     has_summary = summarised.has_window(bundle.window)
     if not summarizer or not has_summary.any():
         return [None] * len(summary_of_row)
-    if summarizer.language_model and not encoded:
+    if summarizer.language_model and bundle.encodes and not encoded:
         encoded = here = _encoded_here(summarizer.language_model)
         here.add(summarizer.passages(data, [bundle.window], bundle.state))
     summaries = summarizer.summarize(bundle.state, data, bundle.window, encoded)

@@ -28,7 +28,9 @@ def write_bundle(bundle: Bundle, card: str) -> None:
     if bundle.summarizer:
         bundle.summarizer.save(bundle.state, folder / "summarizer.npz")
     if bundle.about.is_live:
-        (folder / LIVE_FILE).write_arrays(live_arrays(bundle.state))
+        (folder / LIVE_FILE).write_arrays(
+            live_arrays(bundle.state, {code: entry.token for code, entry in bundle.vocabulary.items()})
+        )
     (folder / "bundle.json").write_json(about)  # last, as it marks the bundle as whole
 
 

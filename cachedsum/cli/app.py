@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import cachedsum
-from cachedsum.base.choices import MIN_SUBJECTS, DateOrder, LabelKindName, LeadingZeros, TimeUnit
+from cachedsum.base.choices import MIN_SUBJECTS, SMALL_ENCODER, DateOrder, LabelKindName, LeadingZeros, TimeUnit
 from cachedsum.base.errors import InputError, explain, without_patient_data
 
 app = typer.Typer(
@@ -42,6 +42,7 @@ OutFile = Annotated[str, typer.Option(metavar="FILE", help="The Parquet file to 
 Split = Annotated[str | None, typer.Option(help="Only the rows of train, tuning or held_out.")]
 SplitsTable = Annotated[str | None, typer.Option(metavar="TABLE", help="For --split.  [default: the data's own]")]
 Descriptions = Annotated[list[str] | None, typer.Option(metavar="PATH", help="For codes that the bundle lacks.")]
+Codes = Annotated[str | None, typer.Option(metavar="TABLE", help="Renames the codes; `match` proposes one.")]
 SummarizerClass = Annotated[
     str | None, typer.Option("--class", metavar="MODULE:CLASS", help="Lets the bundle run this summarizer class.")
 ]
@@ -158,6 +159,7 @@ def predict(
     split: Split = None,
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
+    codes: Codes = None,
     summarizer_class: SummarizerClass = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main reasons.")] = False,
 ) -> None:
@@ -170,6 +172,7 @@ def predict(
         split=split,
         splits=splits,
         descriptions=descriptions or (),
+        codes=codes,
         summarizer_class=summarizer_class,
         explain=explain,
     )
@@ -192,13 +195,28 @@ def evaluate(
     split: Split = None,
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
+    codes: Codes = None,
     summarizer_class: SummarizerClass = None,
 ) -> None:
     """Say how good an exported model is on other data, and what has shifted."""
     options: dict[str, Any] = {"recalibrated": recalibrated, "attributes": attributes, "split_by": split_by}
     options |= {"scores": scores or (), "subgroups": subgroups or (), "split": split, "splits": splits}
-    options |= {"descriptions": descriptions or (), "summarizer_class": summarizer_class}
+    options |= {"descriptions": descriptions or (), "codes": codes, "summarizer_class": summarizer_class}
     print(cachedsum.evaluate(bundle, data, labels, out, **options))
+
+
+@app.command()
+def match(
+    bundle: Bundle,
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    descriptions: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Of the data's codes.")] = None,
+    model: Annotated[str, typer.Option(metavar="NAME", help="The language model, or its folder.")] = SMALL_ENCODER,
+    summarizer_class: SummarizerClass = None,
+) -> None:
+    """Propose which of a model's codes each of this data's codes stands for."""
+    cachedsum.match(bundle, data, out, descriptions=descriptions or (), model=model, summarizer_class=summarizer_class)
+    print(f"Wrote {out}. Review it, then pass it to `predict` or `evaluate` as --codes.")
 
 
 @app.command()
@@ -210,6 +228,7 @@ def summarize(
     split: Split = None,
     splits: SplitsTable = None,
     descriptions: Descriptions = None,
+    codes: Codes = None,
     summarizer_class: SummarizerClass = None,
 ) -> None:
     """The offline step alone: write each label row's summary, for the bundle's predictor.py."""
@@ -221,6 +240,7 @@ def summarize(
         split=split,
         splits=splits,
         descriptions=descriptions or (),
+        codes=codes,
         summarizer_class=summarizer_class,
     )
     print(f"Wrote {count:,} summaries to {out}.")

@@ -16,6 +16,7 @@ from cachedsum.bundle.format import Bundle
 from cachedsum.bundle.runtime import least_known_share
 from cachedsum.config.sweep import Resources
 from cachedsum.data import aces, tables
+from cachedsum.data.code_table import CodeTable
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.label_kinds import kind_from_json
 from cachedsum.data.labels import LabelFormat, read_labels
@@ -67,6 +68,7 @@ def read_request(
     split: str | None,
     splits: PathLike | None,
     descriptions: Sequence[PathLike],
+    codes: PathLike | None,
     reporter: Reporter,
     wants_outputs: bool,
 ) -> Request:
@@ -88,20 +90,23 @@ def read_request(
     else:
         form = LabelFormat(column=bundle.about.label_column, subjects=dataset.subject_map())
         rows = read_labels("--labels", Location.parse(labels), form, kind)
-    glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)))
+    glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)), bundle.about.refine)
     found = find_splits(dataset, Location.parse(splits) if splits else None) if split else None
-    return Request(bundle, rows, glossary, found, SPLITS.index(split) if split else None, wants_outputs)
+    if codes and not Location.parse(codes).is_file():
+        raise InputError(f"--codes: {codes} is not a file. Give the table that `cachedsum match` wrote.")
+    table = CodeTable.read(Location.parse(codes), bundle.vocabulary) if codes else None
+    return Request(bundle, rows, glossary, found, SPLITS.index(split) if split else None, wants_outputs, table)
 
 
 def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> Answered:
-    labels, bundle, summarizer = request.labels, request.bundle, request.bundle.summarizer
+    labels, bundle = request.labels, request.bundle
     if bundle.refresh and request.wants_outputs:
         time, oldest = labels.prediction_time, bundle.about.oldest_summary_hours
         labels.refuse(
             time - last_refresh(time, bundle.refresh) > oldest * HOUR,
             f"the model was trained for times within {oldest:g} hours of a refresh. Train it on labels like these.",
         )
-    encodes = bool(summarizer and summarizer.language_model)
+    encodes = bundle.encodes
     share_of_shards = min(len(labels.value) / len(dataset.shards), 1)
     seconds = share_of_shards * sum(shard.size for shard in dataset.shards) * _SECONDS_PER_BYTE
     seconds += len(labels.value) * (_SECONDS_PER_ENCODED_ROW if encodes else _SECONDS_PER_ROW)
@@ -142,7 +147,8 @@ def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:
         if share < needed:
             raise InputError(
                 f"The model knows the codes of only {share:.1%} of {what} events, and needs {needed:.0%}. Spell the "
-                "codes as the bundle's vocabulary.json does, letter case included, and leave out events of other kinds."
+                "codes as the bundle's vocabulary.json does, letter case included, and leave out events of other "
+                "kinds. `cachedsum match` proposes a table that does both."
             )
     return in_histories
 

@@ -48,6 +48,7 @@ def evaluate(
     split: str | None = None,
     splits: PathLike | None = None,
     descriptions: Sequence[PathLike] = (),
+    codes: PathLike | None = None,
     summarizer_class: str | None = None,
     quiet: bool = False,
 ) -> str:
@@ -62,7 +63,7 @@ def evaluate(
         analysis.evaluation.check_folder(out)
     opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
-        opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=True
+        opened, dataset, labels, split, splits, descriptions, codes, reporter, wants_outputs=True
     )
     given, kind, earlier = request.labels, request.labels.kind, opened.about.recalibration
     given.refuse(~given.has_outcome, "the row has no outcome to evaluate against. Fill it in, or remove the row.")

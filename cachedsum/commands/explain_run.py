@@ -28,7 +28,7 @@ def explain_chosen_models(record: RunRecord) -> None:
         count = min(max(_EVENTS_READ // (2 * trial.events_read**2), _FEWEST_ROWS), _MOST_ROWS)
         rows = np.sort(np.random.default_rng(0).permutation(histories.cohort.rows(TUNING))[:count])
         data = histories.take(rows).load(WHOLE)
-        if summarizer and summarizer.language_model:
+        if summarizer and summarizer.language_model and bundle.encodes:
             keys = summarizer.passages(data.at_refreshes(bundle.refresh), [bundle.window], bundle.state).keys
             encoded = TextCache(plan.opened.cache, summarizer.language_model).index(keys)
             if not encoded.holds(keys).all():  # the cache was emptied after the trial

@@ -80,7 +80,7 @@ def _find_trial(trial_id: str, rows: list[Row], manifest: "Manifest") -> Trial:
         raise InputError(
             f"--trial: the run has no finished trial {trial_id}. Take a trial_id from its results.parquet."
         )
-    if row["stage"] == "search" or row["arm"] in analysis.chosen_performance.UNSERVABLE:
+    if row["stage"] == "search" or not analysis.chosen_performance.can_be_served(row["arm"]):
         raise InputError(
             f"--trial: {trial_id} is a search's own trial, or a control with a wrong summary. "
             "Choose one that can be served."

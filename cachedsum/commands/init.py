@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cachedsum.base.choices import BUILTIN
+from cachedsum.base.choices import BUILTIN, SMALL_ENCODER
 from cachedsum.base.errors import InputError
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
@@ -17,14 +17,16 @@ from cachedsum.config.sweep_file import load_sweep
 from cachedsum.data import tables, writer
 from cachedsum.data.code_rules import matching
 from cachedsum.data.cohort import Cohort
-from cachedsum.data.meds import Dataset
+from cachedsum.data.meds import Dataset, Shard
 from cachedsum.data.splits import TRAIN
+from cachedsum.data.words import Texts, share_without_a_column
 from cachedsum.distributed.cluster import Cluster
 from cachedsum.runs import leakage
 from cachedsum.runs.advice import FEW, held_out_evidence
 from cachedsum.runs.open_sweep import OpenSweep
 from cachedsum.runs.plan import UNDESCRIBED, Plan
 from cachedsum.runs.trials import safe_name
+from cachedsum.tabular.live_features import MOST_CHANNELS
 
 PAPERS_MODEL = "thomas-sounack/BioClinical-ModernBERT-base"
 SMALL_MODEL = "ibm-granite/granite-embedding-small-english-r2"
@@ -65,9 +67,11 @@ def init(
     if file.exists():
         raise InputError(f"{file} exists. Choose another --out, or delete it.")
     tasks = _named([labels] if isinstance(labels, str | os.PathLike) else labels)
-    exclude, delay = _mimic_rules(Dataset.open(root))
+    sampled = sorted(Dataset.open(root).shards, key=lambda shard: -shard.size)[:_SAMPLED_SHARDS]
+    (exclude, delay), texts = _mimic_rules(sampled), Texts.of(sampled)
     draft = {"name": "draft", "data": str(root), "tasks": tasks, "grid": {"N": 8}}
     draft["summarizers"] = {"recommended": {"kind": "live"}}  # so that whole histories are audited
+    draft["refine"] = texts.to_refine
     draft |= {"exclude": list(exclude), "delay": {pattern: duration for pattern, (duration, _) in delay.items()}}
     opened = OpenSweep.open(load_sweep(draft))
     with Cluster.for_sweep(opened, address, Reporter(quiet)) as cluster:
@@ -90,7 +94,8 @@ def init(
         *_validation(plan),
         *_descriptions(plan),
         *_rules(exclude, delay),
-        *_design(list(plan.cohorts.values()), cores),
+        *_refining(texts),
+        *_design(list(plan.cohorts.values()), cores, _recommended(plan, texts)),
     ]
     file.write_bytes("\n".join([*lines, ""]).encode())
     return str(file)
@@ -114,10 +119,10 @@ def _named(sources: Sequence[PathLike]) -> dict[str, str]:
     return tasks
 
 
-def _mimic_rules(dataset: Dataset) -> tuple[dict[str, str], dict[str, tuple[str, str]]]:
+def _mimic_rules(shards: list[Shard]) -> tuple[dict[str, str], dict[str, tuple[str, str]]]:
     """Nothing unless the codes are MIMIC's; and only patterns that match, since others are refused."""
     found: set[str] = set()
-    for shard in sorted(dataset.shards, key=lambda shard: -shard.size)[:_SAMPLED_SHARDS]:
+    for shard in shards:
         found.update(
             tables.distinct_texts(shard.file, tables.read_parquet(shard.file, ["code"]), "code")[0].to_pylist()
         )
@@ -176,7 +181,36 @@ def _rules(exclude: dict[str, str], delay: dict[str, tuple[str, str]]) -> list[s
     ]
 
 
-def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
+def _refining(texts: Texts) -> list[str]:
+    codes = [f"  - {json.dumps(code)}" for code in texts.to_refine]
+    return (
+        ["refine:    # their text says what happened, such as which drug, and joins the code", *codes] if codes else []
+    )
+
+
+def _recommended(plan: Plan, texts: Texts) -> list[str]:
+    rare = max(
+        share_without_a_column(cohort, plan.described[task].texts, MOST_CHANNELS)
+        for task, cohort in plan.cohorts.items()
+    )
+    reasons = [f"{rare:.0%} of a subject's codes are too rare for statistics"] * (rare >= FEW)
+    reasons += [f"{texts.unread:.0%} of the subjects have words in text_value"] * (texts.unread >= FEW)
+    if not reasons:
+        return [
+            "  recommended: {kind: live, integration: [direct]}    # it leaves no words unread for a language model"
+        ]
+    lines = [f"  # A language model is added, since {' and '.join(reasons)}."]
+    lines.append("  recommended: {kind: live, integration: [direct], with: [words]}")
+    words = f"  words: {{kind: pooled, model: {SMALL_ENCODER}"
+    if (
+        any(len(cohort.label) > 2 * len(np.unique(cohort.subject_id)) for cohort in plan.cohorts.values())
+        and texts.unread < FEW
+    ):
+        return [*lines, f"{words}}}    # `free_text: true` reads rarer codes too, but cannot be served event by event"]
+    return [*lines, f"{words}, free_text: true}}    # without `free_text`, it can be served event by event"]
+
+
+def _design(cohorts: list[Cohort], cores: int | None, recommended: list[str]) -> list[str]:
     """`cores` is None on GPUs, which can take the paper's grid."""
     lengths = np.concatenate([cohort.length[cohort.rows(TRAIN)] for cohort in cohorts])
     labels = sum(len(cohort.label) for cohort in cohorts)
@@ -208,7 +242,7 @@ def _design(cohorts: list[Cohort], cores: int | None) -> list[str]:
     return [
         "",
         "summarizers:",
-        "  recommended: {kind: live, integration: [direct]}    # trained on your labels",
+        *recommended,
         f"  paper: {{{paper[0]}}}    # {paper[1]}",
         "grid:",
         f"  N: {tails}    # recent events that the model reads",

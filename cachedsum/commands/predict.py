@@ -25,6 +25,7 @@ def predict(
     split: str | None = None,
     splits: PathLike | None = None,
     descriptions: Sequence[PathLike] = (),
+    codes: PathLike | None = None,
     summarizer_class: str | None = None,
     explain: bool = False,
     quiet: bool = False,
@@ -33,7 +34,7 @@ def predict(
     target, reporter = bundle_steps.check_output("predict", out, data, labels), Reporter(quiet)
     opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
-        opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=True
+        opened, dataset, labels, split, splits, descriptions, codes, reporter, wants_outputs=True
     )
     answered = bundle_steps.apply_bundle(replace(request, extra="reasons" if explain else None), dataset, reporter)
     rows, answers, outputs = answered.rows, answered.answers, answered.outputs(opened)

@@ -24,6 +24,7 @@ def summarize(
     split: str | None = None,
     splits: PathLike | None = None,
     descriptions: Sequence[PathLike] = (),
+    codes: PathLike | None = None,
     summarizer_class: str | None = None,
     quiet: bool = False,
 ) -> int:
@@ -31,7 +32,7 @@ def summarize(
     target, reporter = bundle_steps.check_output("summarize", out, data, labels), Reporter(quiet)
     opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
     request = bundle_steps.read_request(
-        opened, dataset, labels, split, splits, descriptions, reporter, wants_outputs=False
+        opened, dataset, labels, split, splits, descriptions, codes, reporter, wants_outputs=False
     )
     rows, answers, _ = bundle_steps.apply_bundle(request, dataset, reporter)
 

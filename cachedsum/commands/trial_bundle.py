@@ -50,10 +50,9 @@ def trial_bundle(
         described.key = described.restore().key
     elif trial.summarizer and outcome.reads_summary:
         settings = sweep["summarizers"][trial.summarizer]
-        of_class, class_folder = (
-            {key: settings[key] for key in ("class", "options") if settings["class"]},
-            settings["folder"],
-        )
+        of_class = {key: settings[key] for key in ("class", "options") if settings["class"]}
+        folders = (sweep["summarizers"][name]["folder"] for name in (trial.summarizer, *settings.get("with", ())))
+        class_folder = next(filter(None, folders), None)
         described = BundledSummarizer.model_validate({**manifest["summarizers"][trial.summarizer], **of_class})
     if described:
         summarizer = described.restore(class_folder)
@@ -82,12 +81,14 @@ def trial_bundle(
         known_share=task["splits"]["tuning"].get("known"),
         events=trial.events_read if reads_tail else trial.N or 1,
         reads_tail=reads_tail,
-        summary_holds_tail=not trial.has_network,
+        summary_holds_tail=not trial.has_network
+        or bool(summarizer and summarizer.is_live and not summarizer.can_follow),
         summarizer=described,
         summary_width=len(safetensors.numpy.load(weights)["summary_mean"]) - bool(trial.refresh) if summarizer else 0,
-        is_live=bool(summarizer and summarizer.is_live and not trial.refresh),
+        is_live=bool(summarizer and summarizer.can_follow and not trial.refresh),
         refresh_hours=(summarizer and trial.refresh_hours) or 0,
         oldest_summary_hours=outcome.oldest_summary_hours or 0,
+        refine=sweep.get("refine", []),
         exclude=task["exclude"],
         delay_seconds={pattern: duration_microseconds(delay) / 1e6 for pattern, delay in task["delay"].items()},
         min_subjects=min_subjects,

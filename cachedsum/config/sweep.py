@@ -17,6 +17,7 @@ from cachedsum.base.choices import (
     Source,
     SummarizerKind,
 )
+from cachedsum.base.durations import HOUR
 from cachedsum.config.fields import (
     MAX_N,
     MAX_S,
@@ -46,6 +47,9 @@ from cachedsum.config.fields import (
 MAX_TRIALS = 20_000
 MAX_SEARCH_TRIALS = 2_000
 MAX_FOLDS = 20
+_LEARNED_KINDS = ("learned", "live")
+OWN_PART = "its statistics"
+"""What a joined summarizer has besides the parts that it names."""
 
 
 class Synthetic(Section):
@@ -76,6 +80,10 @@ class SummarizerSettings(Section):
     """A branch, tag or commit of the model. By default the newest when the run began."""
     values: bool = False
     """Whether phrases carry the level of their value, and categorical texts."""
+    free_text: bool = False
+    """Whether they carry any text, notes too. In a live summarizer's `with`, also whether rare codes are read."""
+    parts: Columns = Field(default=[], alias="with")
+    """For `learned` and `live`: other summarizers, whose vectors are further input."""
     class_path: Annotated[Text, Field(pattern=r"^\w+(\.\w+)*[.:]\w+$")] | None = Field(default=None, alias="class")
     folder: Text | None = None
     """Where the class's module is looked for first. By default the sweep file's folder."""
@@ -91,6 +99,11 @@ class SummarizerSettings(Section):
     def has_language_model(self) -> bool:
         return self.kind in get_args(KindWithLanguageModel)
 
+    @property
+    def period(self) -> int:
+        """Of a part, in microseconds."""
+        return round(refresh_hours((self.refresh or ["0"])[0]) * HOUR)
+
     @model_validator(mode="before")
     @classmethod
     def _a_class_is_custom(cls, content: Any) -> Any:
@@ -99,12 +112,15 @@ class SummarizerSettings(Section):
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:
         of_model: dict[str, Any] = {"model": self.model, "revision": self.revision, "values": self.values}
+        of_model["free_text"] = self.free_text
         of_class: dict[str, Any] = {"class": self.class_path, "options": self.options, "folder": self.folder}
         for keys, applies in [(of_model, self.has_language_model), (of_class, self.kind == "custom")]:
             if applies and not keys[needed := next(iter(keys))]:
                 raise ValueError(f"`{needed}` is missing. Add it")
             if not applies and (extra := [key for key, value in keys.items() if value]):
                 raise ValueError(f"`{extra[0]}` does not apply to `kind: {self.kind}`. Remove it")
+        if self.parts and self.kind not in _LEARNED_KINDS:
+            raise ValueError(f"`with` does not apply to `kind: {self.kind}`. Use `learned` or `live`")
         if self.kind == "live" and self.S not in (None, [ALL]):
             raise ValueError("a `live` summary is of the whole history. Remove `S`, or use `kind: learned`")
         return self
@@ -277,6 +293,8 @@ class Sweep(Section):
     subgroups: Columns = []
     """Columns of `attributes`: what no split or fold may divide, scores to compare with, and groups to report on."""
     descriptions: Texts = []
+    refine: Patterns = []
+    """Codes whose short `text_value` becomes part of the code."""
     exclude: Patterns = []
     delay: Delays = {}
     delay_billing: bool = True
@@ -302,6 +320,15 @@ class Sweep(Section):
     def tails(self) -> list[int]:
         """The values of N within a search's limit."""
         return [n for n in self.grid.N if n <= ((self.search and self.search.max_N) or MAX_N)]
+
+    @property
+    def tried_summarizers(self) -> list[str]:
+        """One that is part of another has no trials of its own."""
+        parts = {part for settings in self.summarizers.values() for part in settings.parts}
+        return [name for name in self.summarizers if name not in parts]
+
+    def parts_of(self, summarizer: str) -> dict[str, SummarizerSettings]:
+        return {name: self.summarizers[name] for name in self.summarizers[summarizer].parts}
 
     def design_axes(self, summarizer: str) -> dict[str, list[Any]]:
         settings = self.summarizers[summarizer]
@@ -345,9 +372,31 @@ class Sweep(Section):
         return self
 
     @model_validator(mode="after")
+    def _parts_can_be_joined(self) -> Self:
+        for name, settings in ((name, settings) for name, settings in self.summarizers.items() if settings.parts):
+            if unknown := [part for part in settings.parts if part not in self.summarizers]:
+                raise ValueError(f"summarizers.{name}.with names `{unknown[0]}`, which is no summarizer. Add it")
+            for part_name, part in (parts := self.parts_of(name)).items():
+                if part.kind in _LEARNED_KINDS or part_name == OWN_PART:
+                    raise ValueError(f"summarizers.{name}.with: `{part_name}` cannot be a part. Use `pooled` or `text`")
+                if part.integration or any(len(axis or ()) > 1 for axis in (part.S, part.source, part.refresh)):
+                    raise ValueError(
+                        f"summarizers.{part_name} is part of `{name}`. Give it no `integration`, and at most one value "
+                        "each of `S`, `source` and `refresh`"
+                    )
+            if len({(part.model, part.revision) for part in parts.values() if part.model}) > 1:
+                raise ValueError(f"the parts of summarizers.{name} have different language models. Give them one")
+            if "refresh_hours" in self.design_axes(name):
+                raise ValueError(
+                    f"summarizers.{name} has `with`, and is made for each prediction. Set its `refresh` to 0, and give "
+                    "the schedule to its parts"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _is_bounded(self) -> Self:
         tails, oracle = len(self.tails), self.oracle
-        cached = tails * sum(math.prod(map(len, self.design_axes(name).values())) for name in self.summarizers)
+        cached = tails * sum(math.prod(map(len, self.design_axes(name).values())) for name in self.tried_summarizers)
         oracles = len(set(oracle.N or self.tails) & set(self.tails)) * len(oracle.S) if oracle else 0
         if self.search:
             trials = max(2 * self.search.trials + len(self.grid.seed) * (4 + oracles), cached)
@@ -361,7 +410,7 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _stale_has_an_effect(self) -> Self:
-        designs = [self.design_axes(name) for name in self.summarizers]
+        designs = [self.design_axes(name) for name in self.tried_summarizers]
         if not (self.controls.stale and designs):
             return self
         if not any("recent" in axes["source"] or ALL in axes["S"] for axes in designs):

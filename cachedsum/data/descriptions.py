@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cachedsum.base.errors import InputError
+from cachedsum.base.refining import unrefined
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
 from cachedsum.data.meds import Dataset
@@ -44,11 +45,12 @@ class Glossary:
     mimic: dict[tuple[str, ...], str] = field(default_factory=dict)
     concept_tables: list[Location] = field(default_factory=list)
     """OMOP's. They have millions of rows, so only the wanted names are kept."""
+    refine: Sequence[str] = ()
 
     @classmethod
-    def load(cls, dataset: Dataset, sources: Sequence[Location]) -> "Glossary":
+    def load(cls, dataset: Dataset, sources: Sequence[Location], refine: Sequence[str] = ()) -> "Glossary":
         """Each source is a table of code and description, OMOP's concepts, or MIMIC's dictionaries or their folder."""
-        glossary = cls()
+        glossary = cls(refine=refine)
         for source in sources:
             for file in _files_of(source):
                 if _stem(file) in _DICTIONARIES:
@@ -62,9 +64,12 @@ class Glossary:
         return glossary
 
     def describe(self, codes: Sequence[str]) -> Described:
-        concepts = {code: name for file in self.concept_tables for code, name in _concept_names(file, codes)}
-        described = [self._describe(code, concepts) for code in codes]
-        return Described([text for text, _ in described], [source for _, source in described])
+        parts = [(code, "") if code in self.user else unrefined(code, self.refine) for code in codes]
+        plain = [code for code, _ in parts]
+        concepts = {code: name for file in self.concept_tables for code, name in _concept_names(file, plain)}
+        described = [self._describe(code, concepts) for code in plain]
+        texts = [f"{name}: {text}" if text else name for (name, _), (_, text) in zip(described, parts, strict=True)]
+        return Described(texts, [source for _, source in described])
 
     def _describe(self, code: str, concepts: dict[str, str]) -> tuple[str, str]:
         if code in self.user:

@@ -133,7 +133,7 @@ class PreparedTask:
         for pattern, is_found in zip(self.rules.required_patterns, patterns_found, strict=False):
             if not is_found:
                 raise InputError(
-                    f"`{'exclude' if pattern in self.rules.exclude else 'delay'}`: {pattern} matches no code in "
+                    f"`{self.rules.key_of(pattern)}`: {pattern} matches no code in "
                     f"{self.dataset.root}. A pattern is a whole code, in which only * is special. Correct or remove it."
                 )
         for role, name in enumerate(SPLITS):
@@ -153,7 +153,7 @@ def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
     """Read one shard of the tasks' common dataset, and store each task's excerpt of it."""
     shard = tasks[0].dataset.shards[shard_number]
     try:
-        timeline = read_timeline(shard.file, any(task.with_text for task in tasks))
+        timeline = read_timeline(shard.file, any(task.with_text or task.rules.refine for task in tasks))
     finally:
         shard.check_unchanged()
     unfinished = (task for task in tasks if not all(file.is_file() for file in task.files(shard_number)))
@@ -162,7 +162,8 @@ def prepare_shard(tasks: list[PreparedTask], shard_number: int) -> None:
         for task in folds:
             file, counts_file = task.files(shard_number)
             if excerpt is None:
-                ruled = task.rules.apply(timeline if task.with_text else replace(timeline, text=None))
+                refined = task.rules.refined(timeline)
+                ruled = task.rules.apply(refined if task.with_text else replace(refined, text=None))
                 excerpt = cut_excerpt(shard, ruled, task.labels, task.splits, task.depth, task.refresh_periods)
-                file.write_arrays(excerpt.arrays | {"patterns_found": task.rules.found_in(timeline)})
+                file.write_arrays(excerpt.arrays | {"patterns_found": task.rules.found_in(refined)})
             counts_file.write_arrays(excerpt.divided(task.division, shard))

@@ -1,4 +1,4 @@
-"""Passages in, vectors out: the mean of a language model's last hidden states."""
+"""Passages in, vectors out: a language model's last hidden states, pooled."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from cachedsum.base.errors import CachedsumError, explain
 from cachedsum.base.machine import cpu_has_bfloat16
 from cachedsum.encoder.language_model import LanguageModel, cannot_load, load_config, load_tokenizer
 from cachedsum.encoder.modernbert import MIN_ROWS, PackedModernBert
+from cachedsum.encoder.pooling import Pooling
 from cachedsum.encoder.tokenizing import Splitter
 
 _BATCH_TOKENS = {"cpu": 1_024, "cuda": 32_768}
@@ -28,16 +29,23 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 
 
 class Encoder:
-    def __init__(self, model: Any, tokenizer: Any, batch_tokens: int | None = None) -> None:
-        self.model = model.eval()
+    def __init__(
+        self, model: Any, tokenizer: Any, batch_tokens: int | None = None, pooling: Pooling | None = None
+    ) -> None:
+        self.model, self.pooling = model.eval(), pooling or Pooling()
+        model.config.use_cache = False  # a decoder would keep every layer's keys and values
         self._batch_tokens = batch_tokens or _BATCH_TOKENS[model.device.type]
-        stated = [tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None)]
+        stated = [
+            self.pooling.limit or tokenizer.model_max_length,
+            getattr(model.config, "max_position_embeddings", None),
+        ]
         positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
         if positions is not None and getattr(positions, "padding_idx", None) is not None:  # RoBERTa counts from there
             stated.append(positions.num_embeddings - positions.padding_idx - 1)
         limit = min((size for size in stated if size and size < 1e9), default=_UNSTATED_LIMIT)
-        self.splitter = Splitter(tokenizer, limit)
-        self._packed = PackedModernBert(model) if PackedModernBert.supports(model.config) else None
+        self.splitter = Splitter(tokenizer, limit, self.pooling.prompt, self.pooling.lowers_case)
+        can_be_packed = PackedModernBert.supports(model.config) and self.pooling.counts_prompt
+        self._packed = PackedModernBert(model, self.pooling.token) if can_be_packed else None
         self.tokens_encoded = 0
 
     @classmethod
@@ -45,13 +53,14 @@ class Encoder:
         folder = source.folder()
         try:
             model, tokenizer = _load_weights(folder, source.precision), load_tokenizer(folder)
+            pooling = source.read_pooling(folder)
         except Exception as error:
             if explain(error):
                 raise
             raise cannot_load(source.name, error) from None
         if source.precision == "bfloat16" and not has_bfloat16(device):
             model.float()  # the weights stay rounded, so the vectors stay close to those of a device that has it
-        encoder = cls(model.to(device), tokenizer, batch_tokens)
+        encoder = cls(model.to(device), tokenizer, batch_tokens, pooling)
         encoder.check_against_library()
         return encoder
 
@@ -75,7 +84,7 @@ class Encoder:
 
     @torch.inference_mode()
     def encode_tokens(self, passages: list[list[list[int]]]) -> np.ndarray:
-        """Each passage's pieces are pooled by their token counts."""
+        """A passage's pieces weigh as their token counts do."""
         pieces = [piece for passage in passages for piece in passage]
         lengths = np.array([len(piece) for piece in pieces])
         order = np.argsort(-lengths, kind="stable")
@@ -85,7 +94,7 @@ class Encoder:
         sums = torch.cat(batches).cpu().numpy()[np.argsort(order)]
         self.tokens_encoded += int(lengths.sum())
         firsts = np.cumsum([0] + [len(passage) for passage in passages[:-1]])
-        return (np.add.reduceat(sums, firsts) / np.add.reduceat(lengths, firsts)[:, None]).astype(np.float32)
+        return self.pooling.finish(np.add.reduceat(sums, firsts) / np.add.reduceat(lengths, firsts)[:, None])
 
     def _batches(self, longest_first: list[list[int]]) -> Iterator[list[list[int]]]:
         # Padding changes the rounding. On a CPU, where small batches cost little, only equal lengths go together.
@@ -102,13 +111,19 @@ class Encoder:
         yield batch
 
     def _library_sums(self, sequences: list[list[int]]) -> Tensor:
+        """As the packed forward gives them."""
         longest, device = len(sequences[0]), self.model.device
         rows = sequences * math.ceil(MIN_ROWS / (longest * len(sequences)))
         padding = getattr(self.model.config, "pad_token_id", None) or 0
         tokens = torch.tensor([row + [padding] * (longest - len(row)) for row in rows], device=device)
         real = torch.arange(longest, device=device) < torch.tensor([[len(row)] for row in rows], device=device)
         states = self.model(input_ids=tokens, attention_mask=real.long()).last_hidden_state
-        return states.float().masked_fill(~real[..., None], 0).sum(1)[: len(sequences)]
+        position, lengths = torch.arange(longest, device=device), real.sum(1, keepdim=True)
+        first = 0 if self.pooling.counts_prompt else self.splitter.prompt_tokens
+        pooled = {"mean": real & (position >= first), "cls": position == first, "lasttoken": position == lengths - 1}
+        is_pooled = pooled[self.pooling.token].expand_as(real)
+        sums = states.float().masked_fill(~is_pooled[..., None], 0).sum(1)
+        return (sums * (lengths / is_pooled.sum(1, keepdim=True).clamp(min=1)))[: len(sequences)]
 
 
 def has_bfloat16(device: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from cachedsum.base.choices import Precision
 from cachedsum.base.errors import InputError, explain
 from cachedsum.base.hashing import digest
+from cachedsum.encoder.pooling import MEAN, Pooling
 
 ENCODING_VERSION = 1
 """Raise it with any change to how text becomes a vector, so that older vectors are not reused."""
@@ -25,10 +26,18 @@ class LanguageModel:
     revision: str
     """The Hub's commit, or a hash of the folder's files."""
     precision: Precision
+    pooling: str = MEAN
+    """A `Pooling.name`. The first release took the mean of every model, and its runs and bundles still do."""
 
     @property
     def key(self) -> str:
-        return digest(ENCODING_VERSION, "mean", self.revision, self.precision)
+        return digest(ENCODING_VERSION, self.pooling, self.revision, self.precision)
+
+    def read_pooling(self, folder: Path) -> Pooling:
+        pooling = Pooling() if self.pooling == MEAN else Pooling.read(folder)
+        if pooling.name != self.pooling:
+            raise ValueError("its pooling is not the one that the sweep was run with")
+        return pooling
 
     def folder(self) -> Path:
         """The model's files on this machine, which are downloaded if need be."""
@@ -65,6 +74,13 @@ def resolve_revision(name: str, revision: str | None) -> str:
     except Exception as error:
         raise cannot_load(name, error) from None
     return resolved
+
+
+def resolve_pooling(name: str, revision: str) -> str:
+    try:
+        return Pooling.read(Path(name) if is_folder(name) else _download(name, revision)).name
+    except (ValueError, KeyError, OSError) as error:
+        raise cannot_load(name, error) from None
 
 
 def load_config(folder: Path) -> Any:
@@ -110,8 +126,9 @@ def _download(name: str, revision: str | None) -> Path:
     disable_progress_bars()
     try:
         for weights in (_SAFETENSORS, _PYTORCH_WEIGHTS):
-            patterns = [*_SUPPORT_FILES, weights]
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+            patterns = [*_SUPPORT_FILES, weights, "[0-9]_*/model.safetensors"]
+            others = "[!0-9]*/*"  # folders, but for those of the pooling's modules
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=others))
             if _weights(folder):
                 return folder
     except Exception as error:

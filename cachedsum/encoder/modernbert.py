@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cachedsum.base.matmul import frozen_gated_gelu, frozen_linear, frozen_residual
 from cachedsum.encoder.attention import BlockKernels, FlashKernels, Kernels, to_device
+from cachedsum.encoder.pooling import Token
 
 # Matrix products of a few rows take another kernel, whose rounding would make a vector depend on its batch.
 MIN_ROWS = 16
@@ -21,8 +22,8 @@ _CPU_ROWS = 1024
 
 
 class PackedModernBert:
-    def __init__(self, model: Any) -> None:
-        self._model, self._config = model, model.config
+    def __init__(self, model: Any, token: Token = "mean") -> None:
+        self._model, self._config, self._token = model, model.config, token
         self._heads = model.config.num_attention_heads
         self._like = model.final_norm.weight
         self._kernels: type[Kernels] = FlashKernels if FlashKernels.suit(self._like) else BlockKernels
@@ -44,7 +45,7 @@ class PackedModernBert:
         return all(config.rope_parameters[kind].get("rope_type", "default") == "default" for kind in config.layer_types)
 
     def __call__(self, sequences: list[list[int]]) -> Tensor:
-        """The float32 sum of each sequence's last hidden states. Sequences of equal length should be adjacent."""
+        """Each sequence's pooled vector times its length, in float32. Those of equal length should be adjacent."""
         model, device, wanted = self._model, self._like.device, len(sequences)
         if (filler := MIN_ROWS - sum(map(len, sequences))) > 0:
             sequences = [*sequences, [0] * filler]
@@ -62,6 +63,11 @@ class PackedModernBert:
             hidden = frozen_residual(hidden, attended, layer.attn.Wo)
             for rows in hidden.tensor_split(max(len(hidden) // _CPU_ROWS, 1) if hidden.is_cpu else 1):
                 frozen_residual(rows, frozen_gated_gelu(layer.mlp_norm(rows), layer.mlp.Wi), layer.mlp.Wo)
+        if self._token != "mean":
+            ends = np.cumsum(lengths)
+            chosen = ends - (lengths if self._token == "cls" else 1)
+            places, sizes = to_device(torch.from_numpy(np.stack([chosen, lengths])[:, :wanted].copy()), device)
+            return model.final_norm(hidden[places]).float() * sizes[:, None]
         return kernels.sums(model.final_norm(hidden).float()).narrow(0, 0, wanted)
 
     def _rotation(self, kind: str, position: Tensor) -> tuple[Tensor, ...]:

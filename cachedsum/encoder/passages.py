@@ -30,6 +30,20 @@ class Passages:
         ]
         return cls(phrases, sequence, start, stop, np.frombuffer(b"".join(hashes), KEY))
 
+    @classmethod
+    def joined(cls, groups: list["Passages"]) -> "Passages":
+        if len(groups) == 1:
+            return groups[0]
+        phrases: list[str] = []
+        sequences, starts, stops, before = [np.empty(0, np.int32)], [np.empty(0, int)], [np.empty(0, int)], 0
+        for group in groups:
+            sequences.append(group.sequence + len(phrases))
+            starts.append(group.start + before)
+            stops.append(group.stop + before)
+            phrases, before = phrases + group.phrases, before + len(group.sequence)
+        keys = np.concatenate([np.empty(0, KEY), *(group.keys for group in groups)])
+        return cls(phrases, np.concatenate(sequences), np.concatenate(starts), np.concatenate(stops), keys).distinct()
+
     def __len__(self) -> int:
         return len(self.keys)
 

@@ -7,9 +7,12 @@ SEPARATOR = "; "
 
 
 class Splitter:
-    def __init__(self, tokenizer: Any, limit: int) -> None:
-        self._tokenizer, self.limit = tokenizer, limit
-        self._room = limit - tokenizer.num_special_tokens_to_add()
+    def __init__(self, tokenizer: Any, limit: int, prompt: str = "", lowers_case: bool = False) -> None:
+        self._tokenizer, self.limit, self._prompt, self._lowers_case = tokenizer, limit, prompt, lowers_case
+        [opening] = self._tokenize([""])
+        self._room = limit - len(opening)
+        self.prompt_tokens = len(opening) - (bool(opening) and opening[-1] in tokenizer.all_special_ids)
+        """With any special token before it."""
         self._token_counts: dict[str, int] = {}
 
     def split(self, passages: Sequence[Sequence[str]]) -> list[list[list[int]]]:
@@ -24,11 +27,14 @@ class Splitter:
         """The tokens that the phrase adds to a passage."""
         text = phrase if is_first else SEPARATOR + phrase
         if text not in self._token_counts:
-            self._token_counts[text] = len(self._tokenize([text], add_special_tokens=False)[0])
+            self._token_counts[text] = len(self._tokenize([text], is_whole=False)[0])
         return self._token_counts[text]
 
-    def _tokenize(self, texts: list[str], **options: bool) -> list[list[int]]:
-        encoded = self._tokenizer(texts, truncation=False, return_attention_mask=False, verbose=False, **options)
+    def _tokenize(self, texts: list[str], is_whole: bool = True) -> list[list[int]]:
+        texts = [self._prompt * is_whole + text for text in texts]
+        texts = [text.lower() for text in texts] if self._lowers_case else texts
+        options = {"add_special_tokens": is_whole, "truncation": False, "return_attention_mask": False}
+        encoded = self._tokenizer(texts, verbose=False, **options)
         return encoded["input_ids"]
 
     def _pieces(self, phrases: Sequence[str]) -> list[list[int]]:

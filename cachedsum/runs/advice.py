@@ -52,7 +52,7 @@ def _pointless(task: str, cohort: Cohort, sweep: Sweep) -> Iterator[dict[str, An
         elif cohort.share_longer_than(n) < FEW and (cached or sweep.oracle):
             yield finding(n, "there is nothing to summarise, and an oracle reads no more", n)
         else:
-            for summarizer in sweep.summarizers:
+            for summarizer in sweep.tried_summarizers:
                 windows = [
                     cell.window for cell in cached if cell.window and (cell.summarizer, cell.N) == (summarizer, n)
                 ]

@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 
 from cachedsum.base.choices import ALL, IntegrationName, Source
 from cachedsum.base.durations import HOUR
-from cachedsum.config.sweep import SETTINGS, Architecture, Sweep, Training
+from cachedsum.config.sweep import OWN_PART, SETTINGS, Architecture, Sweep, Training
 from cachedsum.data.windows import ENDLESS, Window
 from cachedsum.runs import controls
 
 Stage = Literal["grid", "search", "winner", "default"]
 SERVED_ARMS = ("baseline", "cached", "oracle")
 """Any other arm is a control."""
+WITHOUT = "without "
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,12 @@ class Cell:
 
     @property
     def variation(self) -> controls.Variation:
-        return controls.Variation() if self.arm in SERVED_ARMS else controls.variation(self.arm)
+        return controls.Variation() if self.arm in SERVED_ARMS or self.left_out else controls.variation(self.arm)
+
+    @property
+    def left_out(self) -> str | None:
+        """The part of a joined summary that this control does without."""
+        return self.arm.removeprefix(WITHOUT) if self.arm.startswith(WITHOUT) else None
 
     @property
     def events_read(self) -> int:
@@ -105,7 +111,7 @@ def baseline_cells(sweep: Sweep) -> list[Cell]:
 def cached_cells(sweep: Sweep) -> list[Cell]:
     cells = (
         cached_cell(sweep, summarizer, *values)
-        for summarizer in sweep.summarizers
+        for summarizer in sweep.tried_summarizers
         for values in itertools.product(sweep.tails, *sweep.design_axes(summarizer).values())
     )
     return list(dict.fromkeys(cells))
@@ -130,6 +136,9 @@ def planned_cells(sweep: Sweep) -> list[Cell]:
     cells = [*baseline_cells(sweep), *cached, *oracle_cells(sweep)]
     for name, lag in sweep.controls.variations():
         cells += [replace(cell, arm=name, lag=lag) for cell in cached if controls.variation(name).suits(cell)]
+    for cell in cached:
+        parts = sweep.summarizers[cell.summarizer or ""].parts
+        cells += [replace(cell, arm=WITHOUT + part) for part in ([*parts, OWN_PART] if parts else [])]
     axes = sweep.setting_axes()
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     cells = [cell.with_settings(values) for cell in cells for values in combinations]

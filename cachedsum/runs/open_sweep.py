@@ -21,10 +21,12 @@ from cachedsum.data.meds import Dataset
 from cachedsum.data.prepared import PreparedTask
 from cachedsum.data.splits import Splits, find_splits
 from cachedsum.data.windows import ENDLESS, USUAL_DEPTH, WHOLE, Depth
-from cachedsum.encoder.language_model import LanguageModel, is_folder, resolve_revision
+from cachedsum.encoder.language_model import LanguageModel, is_folder, resolve_pooling, resolve_revision
+from cachedsum.encoder.pooling import MEAN
 from cachedsum.runs.cells import cached_cells, oracle_cells
 from cachedsum.summaries.from_table import FromTable
-from cachedsum.summaries.summarizer import Summarizer, make_summarizer
+from cachedsum.summaries.joined import any_summarizer
+from cachedsum.summaries.summarizer import Summarizer
 
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
@@ -44,7 +46,7 @@ class OpenSweep:
 
     @classmethod
     def open(cls, sweep: Sweep, earlier: "Manifest | None" = None, out: Location | None = None) -> Self:
-        """`earlier` is the run's manifest, if it has one; the model revisions in it are kept."""
+        """`earlier` is the run's manifest, if it has one; its models' revisions and poolings are kept."""
         cache = Location.parse(sweep.cache) if sweep.cache else default_cache(out)
         refuse_job_upload("`cache`", cache)
         if cache.is_file():
@@ -61,7 +63,7 @@ class OpenSweep:
         dataset = Dataset.open(root)
         splits = find_splits(dataset, Location.parse(sweep.splits) if sweep.splits else None)
         labels = {name: _open_labels(name, task, dataset, cache) for name, task in tasks.items()}
-        glossary = Glossary.load(dataset, [Location.parse(source) for source in sweep.descriptions])
+        glossary = Glossary.load(dataset, [Location.parse(source) for source in sweep.descriptions], sweep.refine)
         return cls(sweep, dataset, cache, splits, tasks, labels, glossary, _open_summarizers(sweep, earlier))
 
     @property
@@ -74,11 +76,14 @@ class OpenSweep:
 
     @cached_property
     def refresh_periods(self) -> tuple[int, ...]:
-        return tuple(sorted({cell.refresh for cell in cached_cells(self.sweep)} - {0}))
+        of_parts = (period for summarizer in self.summarizers.values() for period in summarizer.refresh_periods)
+        return tuple(sorted({*of_parts, *(cell.refresh for cell in cached_cells(self.sweep))} - {0}))
 
     def _ends_read(self, summarizers: Collection[str]) -> Depth:
         """What the networks and these summarizers read of a history."""
         sweep = self.sweep
+        if any(sweep.summarizers[name].parts for name in summarizers):
+            return WHOLE
         lag = max((lag or 0 for _, lag in sweep.controls.variations()), default=0)
         windows = [cell.window for cell in cached_cells(sweep) if cell.window and cell.summarizer in summarizers]
         last = [*sweep.tails, *(cell.events_read for cell in oracle_cells(sweep))]
@@ -154,7 +159,7 @@ class OpenSweep:
                 sorted([*sweep.delay.items(), *task.delay.items()], key=lambda rule: duration_microseconds(rule[1]))
             )
             billing = billing_delays(delays) if sweep.delay_billing else ()
-            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(delays.items()), billing)
+            rules = CodeRules((*sweep.exclude, *task.exclude), tuple(delays.items()), billing, tuple(sweep.refine))
             options = rules, with_text, sweep.min_subjects, self.refresh_periods
             prepared = PreparedTask(name, self.dataset, labels, self.splits, self.depth, self.cache, *options)
             tasks |= {fold: replace(prepared, own_splits=splits) for fold, splits in self._own_splits(name).items()}
@@ -188,19 +193,21 @@ def _open_labels(name: str, task: TaskSettings, dataset: Dataset, cache: Locatio
 
 
 def _open_summarizers(sweep: Sweep, earlier: "Manifest | None") -> dict[str, Summarizer]:
+    entries = [entry for entry in (earlier["summarizers"].values() if earlier else ()) if "model" in entry]
     # A folder is hashed anew each time, as its files can change under the same name.
     pinned = {
         (entry["model"], entry["requested_revision"]): entry["revision"]
-        for entry in (earlier["summarizers"].values() if earlier else ())
-        if "model" in entry and not is_folder(entry["model"])
+        for entry in entries
+        if not is_folder(entry["model"])
     }
+    with_mean = {entry["revision"] for entry in entries if entry.get("pooling", MEAN) == MEAN}
     summarizers = {}
-    for name, settings in sweep.summarizers.items():
-        model = None
-        if settings.model:
-            wanted = settings.model, settings.revision
-            pinned[wanted] = pinned.get(wanted) or resolve_revision(*wanted)
-            model = LanguageModel(settings.model, pinned[wanted], "float32")
-        summarizers[name] = make_summarizer(name, settings, model)
+    for name in sweep.tried_summarizers:
+        settings, parts, model = sweep.summarizers[name], sweep.parts_of(name), None
+        if wanted := next(((each.model, each.revision) for each in (settings, *parts.values()) if each.model), None):
+            revision = pinned[wanted] = pinned.get(wanted) or resolve_revision(*wanted)
+            pooling = MEAN if revision in with_mean else resolve_pooling(wanted[0], revision)
+            model = LanguageModel(wanted[0], revision, "float32", pooling)
+        summarizers[name] = any_summarizer(name, settings, model, parts)
         summarizers[name].check()
     return summarizers

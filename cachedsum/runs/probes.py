@@ -16,6 +16,7 @@ from cachedsum.model import training
 from cachedsum.model.inputs import Inputs
 from cachedsum.model.network import Network
 from cachedsum.runs.trials import Trial
+from cachedsum.summaries.joined import Joined
 from cachedsum.summaries.store import Need
 from cachedsum.summaries.summarizer import Summarizer
 
@@ -67,5 +68,5 @@ def computing_seconds(summarizer: Summarizer, need: Need, histories: Histories, 
     rows = np.sort(np.random.default_rng(0).permutation(labels)[:_PROBE_ROWS])
     data = histories.take(rows).load(WHOLE).at_refreshes(need.refresh)
     started = time.perf_counter()
-    summarizer.fit(data, need.window, 0)
+    (summarizer.own if isinstance(summarizer, Joined) else summarizer).fit(data, need.window, 0)
     return (time.perf_counter() - started) * labels / len(rows)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from cachedsum.base.hashing import METHOD_VERSION
+from cachedsum.encoder.pooling import MEAN
 from cachedsum.runs.folder import FORMAT_VERSION, RunFolder, results_table
 from cachedsum.runs.lease import Lease
 from cachedsum.runs.outcome import PENDING, Outcome, TrialStatus
@@ -116,12 +117,20 @@ def _summarizer_entry(plan: Plan, name: str, before: "manifest.Summarizer") -> "
     """The costs that were recorded before are kept, if it is the same summarizer."""
     summarizer = plan.stores[name].summarizer
     entry: manifest.Summarizer = {"kind": summarizer.settings.kind, "values": summarizer.settings.values}
+    if summarizer.settings.free_text:
+        entry["free_text"] = True
+    if parts := plan.opened.sweep.parts_of(name):
+        local = {"model", "revision", "folder", "parts", "integration"}
+        entry["parts"] = {part: settings.model_dump(exclude=local) for part, settings in parts.items()}
     if model := summarizer.language_model:
         entry |= {"model": model.name, "revision": model.revision, "precision": model.precision}
-        entry |= {"requested_revision": summarizer.settings.revision}
+        requested = next(settings.revision for settings in (summarizer.settings, *parts.values()) if settings.model)
+        entry |= {"requested_revision": requested}
+        if model.pooling != MEAN:
+            entry["pooling"] = model.pooling
     else:
         entry |= {"about": summarizer.about}
-    if entry.items() <= before.items():
+    if all(before.get(key) == value for key, value in entry.items()):
         entry = before | entry
     windows = {need._replace(seed=0) for need in plan.needs(name, plan.possible_trials)}
     return entry | {"key": summarizer.key, "windows": plan.count_summaries(windows)}

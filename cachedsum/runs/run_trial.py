@@ -21,6 +21,7 @@ from cachedsum.runs.costs import daily_work
 from cachedsum.runs.folder import FORMAT_VERSION, RunFolder
 from cachedsum.runs.outcome import Outcome
 from cachedsum.runs.trials import Trial
+from cachedsum.summaries.joined import Joined
 from cachedsum.summaries.store import SummaryStore
 from cachedsum.summaries.stored_table import StoredTable
 from cachedsum.summaries.summarizer import State, make_summarizer
@@ -49,7 +50,8 @@ class TrialRun:
             return self._run_history_model()
         state, summaries = self._summaries()
         is_live = bool(self.store and self.store.summarizer.is_live)
-        data = self.data.without_repeats() if is_live and not trial.refresh else self.data
+        is_followed = bool(self.store and self.store.summarizer.can_follow) and not trial.refresh
+        data = self.data.without_repeats() if is_followed else self.data
         inputs = Inputs(data, trial.events_read, summaries, self.device)
         trained = training.fit(
             inputs, trial.model, trial.training, trial.integration, trial.seed, self.listener, self.cuda_graphs
@@ -106,6 +108,10 @@ class TrialRun:
             summaries = Summaries.standardised(vectors, present, cohort.split)
             _last_summaries[key] = state, replace(summaries, has_age=bool(need.refresh))
         state, summaries = _last_summaries[key]
+        if trial.left_out and isinstance(self.store.summarizer, Joined):
+            of_parts = self.store.summarizer.dimensions(state)
+            is_left_out = of_parts.get(trial.left_out, ~np.any(list(of_parts.values()), axis=0))
+            summaries = replace(summaries, vectors=summaries.vectors * ~is_left_out)
         return state, trial.variation.change_summaries(summaries, cohort, trial.seed)
 
     def _run_history_model(self) -> Outcome:

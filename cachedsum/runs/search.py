@@ -32,7 +32,7 @@ class Search:
     def space(self) -> dict[str, list[Any] | Range]:
         space: dict[str, Any] = {"N": sorted(self.sweep.tails)}
         if self.arm == "cached":
-            space["summarizer"] = sorted(self.sweep.summarizers)
+            space["summarizer"] = sorted(self.sweep.tried_summarizers)
             designs = list(map(self.sweep.design_axes, space["summarizer"]))
             for axis in dict.fromkeys(axis for axes in designs for axis in axes):
                 space[axis] = sorted({value for axes in designs for value in axes.get(axis, [0.0])})

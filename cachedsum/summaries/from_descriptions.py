@@ -12,7 +12,7 @@ from cachedsum.data.cohort import Cohort, TaskData
 from cachedsum.data.windows import Window
 from cachedsum.encoder.passages import Passages
 from cachedsum.summaries.summarizer import Encoded, State, Summarizer
-from cachedsum.summaries.values import fit_categories, with_values
+from cachedsum.summaries.values import fit_categories, with_free_text, with_values
 
 
 class FromDescriptions(Summarizer):
@@ -30,7 +30,7 @@ class FromDescriptions(Summarizer):
 
     @property
     def reads_text(self) -> bool:
-        return self.settings.values
+        return self.settings.values or self.settings.free_text
 
     @property
     def key(self) -> str:
@@ -39,14 +39,18 @@ class FromDescriptions(Summarizer):
 
     def identity(self, cohort: Cohort, descriptions: list[str]) -> str:
         texts = [cohort.text_fingerprint] if self.reads_text else []
+        texts += [f"free text, values {self.settings.values}"] if self.settings.free_text else []
         return digest(self.settings.kind, self.key, descriptions, *texts)
 
     def _fit_state(self, data: TaskData) -> State:
         return fit_categories(data) if self.settings.values else {}
 
+    def _phrased(self, data: TaskData, state: State) -> TaskData:
+        return with_free_text(data, with_values(data, state)) if self.settings.free_text else with_values(data, state)
+
     def passages(self, data: TaskData, windows: Sequence[Window], state: State | None = None) -> Passages:
         """They come window by window, so that the vectors which one trial reads end up in few shards."""
-        data = with_values(data, self._fit_state(data) if state is None else state)
+        data = self._phrased(data, self._fit_state(data) if state is None else state)
         start, stop = (np.concatenate(edges) for edges in zip(*map(data.cohort.locate, windows), strict=True))
         size = stop - start
         distinct = np.unique(start * (int(size.max()) + 1) + size, return_index=True)[1]
@@ -65,7 +69,7 @@ class FromDescriptions(Summarizer):
         has_events = stop > start
         if not has_events.any():
             return np.zeros((len(start), 1), np.float32)
-        vectors = self.summaries_of(with_values(data, state), start[has_events], stop[has_events], encoded)
+        vectors = self.summaries_of(self._phrased(data, state), start[has_events], stop[has_events], encoded)
         summaries = np.zeros((len(start), vectors.shape[1]), np.float32)
         summaries[has_events] = vectors
         return summaries

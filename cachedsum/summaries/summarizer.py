@@ -42,10 +42,12 @@ class Summarizer(ABC):
     """If so, it is fitted anew for each seed."""
     is_stored: ClassVar[bool] = True
     """Whether its summaries go into the cache. If not, each trial makes them anew."""
-    is_live: ClassVar[bool] = False
+    is_live: bool = False
     """If so, its window does not stop at the tail, and an event that repeats another counts once."""
+    can_follow: bool = False
+    """Whether a bundle can keep it up to date event by event."""
     reads_background: ClassVar[bool] = False
-    reads_dates: ClassVar[bool] = False
+    reads_dates: bool = False
     """For the audit: whether it reads static facts and the birth outside its window, and whether the calendar."""
 
     def __init__(self, name: str, settings: "SummarizerSettings", language_model: LanguageModel | None = None) -> None:
@@ -55,6 +57,11 @@ class Summarizer(ABC):
     def reads_text(self) -> bool:
         """The events' `text_value`s, which are loaded only on demand."""
         return False
+
+    @property
+    def refresh_periods(self) -> set[int]:
+        """Those that it needs besides its trial's."""
+        return set()
 
     @property
     def about(self) -> str:

@@ -99,11 +99,16 @@ def _pieces(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE)]
 
 
-def apply(state: State, table: np.ndarray, features: Features) -> np.ndarray:
+def _filled(table: np.ndarray, features: Features | None) -> np.ndarray:
+    """Vectors that are not statistics have no features, and no gaps."""
+    return features.filled(table) if features else table
+
+
+def apply(state: State, table: np.ndarray, features: Features | None) -> np.ndarray:
     """[rows, outputs] for rows that the model was not fitted on."""
     table = table.astype(np.float32, copy=False)
     if "weights" in state:
-        return linear.outputs_of(state["weights"], _standardised(features.filled(table), state))
+        return linear.outputs_of(state["weights"], _standardised(_filled(table, features), state))
     boosters = boosters_of(state)
     outputs = np.mean([booster.predict(table, raw_score=True, **_THREADS) for booster in boosters], axis=0)
     return outputs.reshape(len(table), boosters[0].num_model_per_iteration())
@@ -162,21 +167,21 @@ def _without_ranges(model: str) -> str:
     return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[[^]]*\]", "[0:0]", line[0]), model, count=1)
 
 
-def fit_linear(train: np.ndarray, features: Features, problem: Problem, two_sided: bool = False) -> CrossFitted:
+def fit_linear(train: np.ndarray, features: Features | None, problem: Problem, two_sided: bool = False) -> CrossFitted:
     """With the best ridge penalty.
 
     `two_sided` gives each column one slope above its mean and one below, since both ends of a vital sign can be bad.
     """
     kind, splits, every_row = problem.kind, problem.splits(), _pieces(np.arange(len(train)))
-    mean = sum(features.filled(train[rows]).sum(axis=0, dtype=np.float64) for rows in every_row) / len(train)
-    squares = sum(np.square(features.filled(train[rows]) - mean).sum(axis=0) for rows in every_row)
+    mean = sum(_filled(train[rows], features).sum(axis=0, dtype=np.float64) for rows in every_row) / len(train)
+    squares = sum(np.square(_filled(train[rows], features) - mean).sum(axis=0) for rows in every_row)
     spread = np.sqrt(squares / len(train))
     scaling = {"mean": np.asarray(mean), "spread": np.where(spread < 1e-6, 1, spread), "two_sided": np.array(two_sided)}
 
     def standardised(rows: np.ndarray) -> np.ndarray:
         inputs = np.empty((len(rows), train.shape[1] * (1 + two_sided)), np.float32)
         for places in _pieces(np.arange(len(rows))):
-            inputs[places] = _standardised(features.filled(train[rows[places]]), scaling)
+            inputs[places] = _standardised(_filled(train[rows[places]], features), scaling)
         return inputs
 
     best: CrossFitted | None = None

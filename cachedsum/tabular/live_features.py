@@ -15,7 +15,7 @@ from cachedsum.tabular.running import Channels, Totals
 from cachedsum.tabular.table import Features, State
 
 # Together they keep a patient's state under 32 KB.
-_MOST_CHANNELS, _MOST_SERIES = 512, 96
+MOST_CHANNELS, _MOST_SERIES = 512, 96
 _RAREST_SHARE = 0.002
 _SUBJECTS_AT_ONCE, _EVENTS_AT_ONCE = 1_024, 32_768
 
@@ -45,7 +45,7 @@ class LiveFeatures(Features):
 
         series = commonest(has_several * (is_usable & (has_several > _RAREST_SHARE * rows)), _MOST_SERIES)
         is_usable[series] = False
-        keys = np.concatenate([series, commonest(has_one * is_usable, _MOST_CHANNELS - len(series))])
+        keys = np.concatenate([series, commonest(has_one * is_usable, MOST_CHANNELS - len(series))])
         code, has_values = keys // 2, keys % 2 == 1
         centre = np.where(has_values, cohort.centre[code], np.nan).astype(float)
         codes = [cohort.codes[number] for number in code]

@@ -56,7 +56,7 @@ def test_each_fold_has_a_search_of_its_own(tmp_path, one_ray):
 def test_plan_warns_of_a_split_that_is_too_small_and_init_writes_folds(tmp_path, one_ray):
     small_sweep(tmp_path)
     labels = pd.read_parquet(tmp_path / "meds/labels/deterioration")
-    labels.assign(boolean_value=labels.subject_id % 14 == 0).to_parquet(tmp_path / "rare.pq")
+    labels.assign(boolean_value=labels.subject_id % 30 == 0).to_parquet(tmp_path / "rare.pq")
     labels.assign(MRN=labels.subject_id // 2)[["subject_id", "MRN"]].to_parquet(
         tmp_path / "meds/metadata/attributes.parquet"
     )

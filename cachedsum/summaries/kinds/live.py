@@ -16,7 +16,7 @@ _TREES = {
 
 
 class Live(Learned):
-    is_live = True
+    is_live = can_follow = True
     features = LiveFeatures
 
     def fit_members(self, train: np.ndarray, features: Features, problem: ensemble.Problem) -> ensemble.Members:
