@@ -58,7 +58,8 @@ def _summarizer_method(entry: Summarizer) -> str:
     for name, part in entry.get("parts", {}).items():
         of_part = cast(Summarizer, {**entry, **part, "parts": {}, "about": part["class"]})
         once = ", each distinct one counting once" if part["kind"] == "pooled" else ""
-        text += f". A cross-fitted ridge model added scores of \u201c{name}\u201d, for which {_summarizer_method(of_part)}{once}"
+        text += f". A cross-fitted ridge model added scores of \u201c{name}\u201d, for which "
+        text += _summarizer_method(of_part) + once
     return text
 
 

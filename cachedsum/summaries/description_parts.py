@@ -1,4 +1,4 @@
-"""What `pooled` becomes inside another summarizer. Each description counts once, or vital signs would drown the rest."""
+"""What `pooled` becomes inside another summarizer. Each description counts once, or vital signs would drown it."""
 
 from collections.abc import Sequence
 
