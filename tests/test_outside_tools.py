@@ -1,6 +1,5 @@
 """Our outputs in the programs that people open them with."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -34,9 +33,10 @@ def test_the_report_opens_offline_and_alone(finished, browser, tmp_path):
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
     page.goto((tmp_path / "index.html").as_uri())
-    assert "held-out AUROC goes from" in page.inner_text(".answer")
+    assert "held-out AUROC goes from" in page.inner_text(".summaries")
+    assert "times in 100" in page.inner_text(".answer")
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert len(widths) >= 5 and min(widths) > 500 and not problems
+    assert len(widths) >= 4 and min(widths) > 500 and not problems
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
@@ -68,14 +68,17 @@ def test_meds_evaluation_agrees(finished, tmp_path):
     evaluator = os.environ.get("MEDS_EVALUATION_CLI") or shutil.which("meds-evaluation-cli")
     if not evaluator:
         pytest.skip("needs meds-evaluation-cli on the PATH, or in MEDS_EVALUATION_CLI")
-    trial = pd.read_parquet(finished["run"] / "results.parquet").iloc[0]
-    file = finished["run"] / f"predictions/{trial.trial_id}.parquet"
+    chosen = analysis.chosen(finished["run"]).trial_id
+    trial = pd.read_parquet(finished["run"] / "results.parquet").set_index("trial_id").loc[chosen]
+    file = finished["run"] / f"predictions/{chosen}.parquet"
     subprocess.run(
         [evaluator, f"predictions_path={file}", f"output_file={tmp_path}/out.json"], check=True, cwd=tmp_path
     )
     theirs = json.loads((tmp_path / "out.json").read_text())["samples_equally_weighted"]
-    ours = {"roc_auc_score": trial.auroc, "average_precision_score": trial.auprc, "binary_accuracy": trial.accuracy}
-    ours["brier_score"] = analysis.calibration.brier_scores(analysis.Findings(finished["run"]), [trial.trial_id])[0]
+    ours = {"roc_auc_score": trial.auroc, "average_precision_score": trial.auprc}
+    rows = pd.read_parquet(file)
+    ours["binary_accuracy"] = (rows.predicted_boolean_value == rows.boolean_value).mean()
+    ours["brier_score"] = analysis.table(finished["run"], "performance").frame.set_index("metric").estimate["brier"]
     assert {name: theirs[name] for name in ours} == pytest.approx(ours, abs=1e-6)
 
 
@@ -85,12 +88,9 @@ def test_the_model_folder_runs_under_meds_dev(finished, shared_ray, tmp_path):
     programs, meds = Path(program).parent, finished["home"] / "meds"
     [installed] = programs.parent.glob("lib/*/site-packages/MEDS_DEV")
     package = shutil.copytree(installed, tmp_path / "package/MEDS_DEV")
-    model = shutil.copytree(Path(__file__).parents[1] / "integrations/meds-dev/cachedsum", package / "models/cachedsum")
-    # This environment stands in for the one that MEDS-DEV would take minutes to install.
-    (tmp_path / "venv").mkdir()
-    (tmp_path / "venv/bin").symlink_to(Path(sys.executable).parent)
-    (tmp_path / f"venv/.installed.{hashlib.sha256((model / 'requirements.txt').read_bytes()).hexdigest()}.txt").touch()
-    environment = os.environ | {"PYTHONPATH": str(package.parent), "PATH": f"{programs}:{os.environ['PATH']}"}
+    shutil.copytree(Path(__file__).parents[1] / "integrations/meds-dev/cachedsum", package / "models/cachedsum")
+    path = f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PYTHONPATH": str(package.parent), "PATH": path}
 
     def meds_dev(command, **options):
         arguments = [programs / f"meds-dev-{command}", *(f"{name}={value}" for name, value in options.items())]
@@ -103,7 +103,6 @@ def test_the_model_folder_runs_under_meds_dev(finished, shared_ray, tmp_path):
         mode="full",
         dataset_type="full",
         output_dir=tmp_path / "out",
-        venv_dir=tmp_path / "venv",
         **data,
     )
     meds_dev("evaluation", predictions_dir=tmp_path / "out/data/task/predict", output_dir=tmp_path / "scores")

@@ -1,5 +1,6 @@
 """The first screen: how good the model is, against what and on how many patients, in a clinician's words."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ def _calibration(assessment: Assessment) -> Point | None:
     slope, intercept = overall["calibration_slope"], overall["calibration_intercept"]
     if assessment.measure.has_risks:
         text = f"It predicts a risk of {percent(predicted)} on average, and {percent(observed)} is observed."
-        what, is_far = "risks", abs(intercept.estimate) > np.log(_FAIR_RATIO)
+        what, is_far = "risks", abs(intercept.estimate) > math.log(_FAIR_RATIO)
     else:
         text = f"It predicts {predicted:,.3g} on average, and {observed:,.3g} is observed. It aims at the median."
         what, is_far = "predictions", abs(intercept.estimate) > overall["mae"].estimate / 2

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.splits import SPLITS, find_splits
 from cachedsum.data.windows import last_refresh
-
-T = TypeVar("T")
 
 WRITTEN_BY = "cachedsum.written_by"
 
@@ -153,7 +151,7 @@ def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:
     return in_histories
 
 
-def _for_each_shard(
+def _for_each_shard[T](
     title: str,
     jobs: Sequence[Callable[[Any], T]],
     shared: Any,

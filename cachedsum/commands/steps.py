@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from cachedsum.base.choices import Precision
 from cachedsum.base.errors import DamagedFileError
@@ -28,7 +28,6 @@ from cachedsum.summaries.stored_table import StoredTable, compute_shard
 if TYPE_CHECKING:
     from analysis.manifest import Manifest
 
-T = TypeVar("T")
 
 _LABELS_PER_STALL = 10_000
 
@@ -76,7 +75,7 @@ def extract_labels(task: int, shard: int, tasks: list[AcesTask]) -> None:
     tasks[task].extract(shard)
 
 
-def _repairing(opened: OpenSweep, cluster: Cluster, task: PreparedTask, load: Callable[[], T]) -> T:
+def _repairing[T](opened: OpenSweep, cluster: Cluster, task: PreparedTask, load: Callable[[], T]) -> T:
     try:
         return load()
     except DamagedFileError:

@@ -19,7 +19,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _distinct(values: list[T]) -> list[T]:
+def _distinct[T](values: list[T]) -> list[T]:
     return list(dict.fromkeys(values))
 
 

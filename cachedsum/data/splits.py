@@ -111,7 +111,7 @@ def _read_splits(file: Location, dataset: Dataset) -> Splits:
     conflicts = np.flatnonzero(roles != roles[first][inverse])
     if len(conflicts):
         rows = first[inverse[conflicts[0]]], conflicts[0]
-        places = " and ".join(f"row {tables.row_number(table, row):,} ({column[row]})" for row in rows)
+        places = " and ".join(f"row {tables.row_number(table, int(row)):,} ({column[row]})" for row in rows)
         raise InputError(f"{file}: {places} put one subject in two splits. Keep one row for each subject.")
     return Splits(file.name, drawn, unused, subjects=distinct, roles=roles[first])
 

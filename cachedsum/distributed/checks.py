@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -17,8 +17,6 @@ from cachedsum.base.storage import Location
 from cachedsum.config.sweep import Resources
 from cachedsum.distributed.hardware import Hardware, launchable_nodes, live_nodes, total
 from cachedsum.distributed.stages import GLANCE_AT_A_GPU, RETRIES, Workers, results_of
-
-T = TypeVar("T")
 
 
 def find_hardware(wanted: Resources, is_private: bool, reporter: Reporter) -> Hardware:
@@ -72,7 +70,9 @@ def _worker_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
-def _on_nodes(nodes: list[dict[str, Any]], hardware: Hardware, function: Callable[[], T], gpus: float = 0) -> list[T]:
+def _on_nodes[T](
+    nodes: list[dict[str, Any]], hardware: Hardware, function: Callable[[], T], gpus: float = 0
+) -> list[T]:
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
     remote = ray.remote(num_cpus=0, num_gpus=gpus, max_retries=RETRIES)(lambda: function())
     return results_of([remote.options(scheduling_strategy=place).remote() for place in places], hardware)

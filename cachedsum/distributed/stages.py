@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import ray
@@ -31,7 +31,6 @@ GLANCE_AT_A_GPU = 0.01
 _TOKENISED_AT_ONCE = 256
 _TASKS_PER_CPU = 32
 
-T = TypeVar("T")
 _Block = Mapping[str, np.ndarray]
 """One row, which holds the number of a `job`."""
 
@@ -41,14 +40,14 @@ class Workers:
     hardware: Hardware
     reporter: Reporter
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a function on a worker like a trial's."""
         gpus = GLANCE_AT_A_GPU if self.hardware.reserves_gpus else 0
         remote = ray.remote(_guarded).options(num_cpus=self.hardware.wanted.cpus_per_trial, num_gpus=gpus)
         [result] = results_of([remote.remote(_with_hub_token, get_token(), function, *arguments)], self.hardware)
         return _unpacked(result)
 
-    def run_jobs(
+    def run_jobs[T](
         self,
         title: str,
         jobs: Sequence[Callable[[Any], T]],
@@ -165,7 +164,7 @@ def _run_jobs(groups: "ray.ObjectRef[Any]", shared: list[Any], block: _Block) ->
     return {"job": block["job"], "result": [_guarded(lambda: [job(content) for job in jobs])]}
 
 
-def _with_hub_token(token: str | None, function: Callable[..., T], *arguments: Any) -> T:
+def _with_hub_token[T](token: str | None, function: Callable[..., T], *arguments: Any) -> T:
     """The driver's, for gated models. In a runtime environment it would show in Ray's dashboard and logs."""
     with environment({"HF_TOKEN": token} if token else {}):
         return function(*arguments)

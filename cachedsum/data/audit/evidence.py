@@ -128,7 +128,7 @@ def by_presence(
             counts = int(inside[at]), int(carriers[at] - inside[at])
             # The chance of this very table, which for such lopsided ones is nearly all of Fisher's exact p.
             log_p = _log_choose(members, counts[0]) + _log_choose(rows - members, counts[1])
-            log_p += np.log(2) - _log_choose(rows, carriers[at])
+            log_p += np.log(2) - _log_choose(rows, sum(counts))
             if log_p < np.log(_FALSE_ALARMS / (np.count_nonzero(carriers) * len(groups))):
                 yield Evidence(at, group, *counts, errors[at] / by_chance, bool(is_certain[at]))
 
