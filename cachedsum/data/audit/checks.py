@@ -178,11 +178,11 @@ def _with_delay(finding: Finding, sample: Sample) -> Finding:
     """Adds a delay that takes the finding's codes out of every sampled history, unless they have no time."""
     events = sample.events
     is_involved = _codes_of(finding, sample)[events.code]
-    time: np.ndarray = events.time[is_involved]
+    time = events.time[is_involved]
     if not finding.patterns or not len(time) or (time == STATIC).any():
         return finding
-    prediction_time: np.ndarray = sample.data.cohort.prediction_time[sample.rows[events.row[is_involved]]]
-    days = int(np.max(prediction_time - time)) // DAY + 1
+    prediction_time = sample.data.cohort.prediction_time[sample.rows[events.row[is_involved]]]
+    days = int((prediction_time - time).max() // DAY) + 1
     # Rounded up to a power of two, so that it is no one patient's figure and covers the other splits too.
     return replace(finding, delay=f"{min(1 << (2 * days - 1).bit_length(), LONGEST_DAYS)}d")
 
