@@ -59,7 +59,7 @@ def match(
     target.write_bytes("\ufeff".encode() + analysis.rendering.to_csv(rows))  # the mark tells Excel that it is UTF-8
     matched = rows.known_code.dropna()
     Reporter(quiet).note(
-        f"{len(matched):,} of {len(rows):,} codes have a match, {rows.multiply.count():,} of them in another unit. "
+        f"{len(matched):,} of {len(rows):,} codes have a match, {rows['multiply'].count():,} of them in another unit. "
         f"They cover {matched.nunique():,} of the model's {len(entries):,} codes."
     )
     return len(matched)

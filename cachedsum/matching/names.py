@@ -3,6 +3,8 @@
 import re
 
 _SPELLINGS = {
+    r"/100 ": " ratio ",
+    r"\b(admission|daily) (?=weight|height)": "",
     r"non[ -]?invasive|\bnibp\b": "noninvasive",
     r"\bart\b|\babp\b": "arterial",
     r"\bbp\b": "blood pressure",
@@ -49,6 +51,8 @@ _NARROWING = (
         "diagnosis",
         "icd",
         "collected",
+        "discharge",
+        "transfer",
         "eye",
         "verbal",
         "motor",

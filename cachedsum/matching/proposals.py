@@ -50,7 +50,7 @@ def propose(new: Codes, known: Codes, encode: Callable[[list[str]], np.ndarray])
         candidates = np.argsort(-alike, kind="stable")[:_CANDIDATES]
         if (same := numbers.get(new.codes[at])) is not None:
             candidates = np.array([same])
-        fits = [_values_fit(new, at, known, other, conversions_for(known_names[other])) for other in candidates]
+        fits = [_values_fit(new, at, known, other, conversions_for(name, known_names[other])) for other in candidates]
         scores = alike[candidates] - [penalty for penalty, _ in fits]
         order = np.argsort(-scores, kind="stable")[: 1 + _RUNNERS_UP]
         odds = np.exp((scores[order] - scores.max()) / _SOFTNESS)

@@ -17,7 +17,7 @@ _FACTORS = [
     ("height|length", "inch", "cm", 2.54),
     ("height|length", "m", "cm", 100),
     ("pressure", "kPa", "mmHg", 7.50062),
-    ("fraction|concentration|saturation|ha?ematocrit", "fraction", "%", 100),
+    ("fraction|concentration|saturation|ha?ematocrit|fio2|hct", "fraction", "%", 100),
     ("glucose", "mmol/L", "mg/dL", 18.016),
     ("creatinine", "mg/dL", "umol/L", 88.42),
     ("bilirubin", "mg/dL", "umol/L", 17.1),
@@ -36,9 +36,14 @@ _FACTORS = [
 _TEMPERATURES = [Conversion(5 / 9, -160 / 9, "Fahrenheit to Celsius"), Conversion(1.8, 32, "Celsius to Fahrenheit")]
 
 
-def conversions_for(name: str) -> list[Conversion]:
-    found = list(_TEMPERATURES) if re.search(r"\btemp", name) else []
+def conversions_for(*names: str) -> list[Conversion]:
+    """Those that suit all of these names."""
+
+    def all_have(words: str) -> bool:
+        return all(re.search(rf"\b({words})\b", name) for name in names)
+
+    found = list(_TEMPERATURES) if all_have("temp(erature)?") else []
     for words, large, small, factor in _FACTORS:
-        if re.search(rf"\b({words})\b", name):
+        if all_have(words):
             found += [Conversion(factor, 0, f"{large} to {small}"), Conversion(1 / factor, 0, f"{small} to {large}")]
     return found

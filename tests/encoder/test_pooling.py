@@ -41,7 +41,12 @@ def test_a_last_token_a_prompt_and_a_dense_layer_agree(tmp_path, base, mode):
     tokens = modules.Transformer(base)
     tokens.tokenizer.pad_token = tokens.tokenizer.pad_token or tokens.tokenizer.eos_token
     width = tokens.auto_model.config.hidden_size
-    parts = [tokens, modules.Pooling(width, mode, include_prompt=mode != "mean"), modules.Dense(width, 8), modules.Normalize()]
+    parts = [
+        tokens,
+        modules.Pooling(width, mode, include_prompt=mode != "mean"),
+        modules.Dense(width, 8),
+        modules.Normalize(),
+    ]
     SentenceTransformer(modules=parts, prompts={"query": "Find: ", "document": "A record: "}).save(str(tmp_path))
     assert_agrees(tmp_path)
     assert not Encoder.load(as_defined(tmp_path), "cpu").model.config.use_cache
