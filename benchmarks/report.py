@@ -1,4 +1,4 @@
-"""How long `cachedsum report` takes for the paper's 252 trials, and for ten times the held-out rows.
+"""How long `cachedsum report` takes for the paper's 252 trials, and for a million held-out rows with scores and subgroups.
 
 python -m benchmarks.report
 """
@@ -17,14 +17,14 @@ def report_seconds(run):
     return time.perf_counter() - started
 
 
+ONE_CELL = {"grid": {"N": 8}, "oracle": None, "scores": ["weak", "strong"], "subgroups": ["sex", "age"]}
+
+
 def main():
-    smallest_seconds = None
-    for rows in (3_500, 35_000):
+    for name, rows, overrides in [("252 trials", 3_500, ()), ("252 trials", 35_000, ()), ("6 trials", 10**6, ONE_CELL)]:
         with tempfile.TemporaryDirectory() as folder:
-            seconds = report_seconds(write_simulated_run(folder, rows))
-            smallest_seconds = smallest_seconds or seconds
-            ratio, unchanged = seconds / smallest_seconds, report_seconds(folder)
-            print(f"{rows:,} rows: {seconds:.1f} s ({ratio:.1f}x); unchanged, {unchanged:.1f} s")
+            seconds = report_seconds(write_simulated_run(folder, rows, overrides))
+            print(f"{name}, {rows:,} rows: {seconds:.1f} s; unchanged, {report_seconds(folder):.1f} s")
 
 
 if __name__ == "__main__":
