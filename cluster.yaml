@@ -60,10 +60,12 @@ initialization_commands: []
 setup_commands:
   - cloud-init status --wait || true
   - sudo apt-get -qq -o DPkg::Lock::Timeout=600 update && sudo apt-get -qq -o DPkg::Lock::Timeout=600 install python3-venv
-  - /usr/bin/python3 -m venv ~/venv
+  # The image's Python is too old. With one release of uv, every node gets the same release of Python, as Ray demands.
+  - /usr/bin/python3 -m venv ~/uv && ~/uv/bin/pip install -q uv==0.14.1
+  - ~/uv/bin/uv venv -q --seed --allow-existing --managed-python --python 3.14 ~/venv
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
 head_setup_commands:
-  - ~/venv/bin/pip install -q torch==2.13.0 "$HOME/cachedsum[aces]"
+  - ~/venv/bin/pip install -q torch==2.16.0 "$HOME/cachedsum[aces]"
   - ~/venv/bin/pip freeze --exclude cachedsum > ~/pins.txt
 worker_setup_commands:
   - ~/venv/bin/pip install -q -r ~/pins.txt "$HOME/cachedsum[aces]"

@@ -1,4 +1,4 @@
-"""How long `cachedsum report` takes for the paper's 252 trials, and for a million held-out rows with scores and subgroups.
+"""How long `cachedsum report` takes for the paper's 252 trials, and for a million held-out rows.
 
 python -m benchmarks.report
 """

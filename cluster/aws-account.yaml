@@ -13,7 +13,7 @@ Parameters:
     AllowedPattern: "^[a-z][a-z0-9-]{0,24}$"
   Image:
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
-    Description: Ubuntu with an NVIDIA driver and Python 3.12. It is looked up when the stack is deployed.
+    Description: Ubuntu with an NVIDIA driver. It is looked up when the stack is deployed.
     Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
 
 Resources:

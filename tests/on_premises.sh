@@ -15,7 +15,7 @@ build() {
     scratch=$(mktemp -d /var/tmp/cachedsum-XXXXXX)
     trap 'rm -rf "$scratch"' EXIT
     cd "$scratch"
-    pip wheel -q -w offline/wheels torch==2.13.0 "$checkout"
+    pip wheel -q -w offline/wheels "$checkout"
     HF_HOME=offline/huggingface hf download --quiet "$model"
     PYTHONPATH=$checkout python -c "import pathlib, tests.helpers as h; h.small_sweep(pathlib.Path('study'))"
     cachedsum run study/sweep.yaml --out local-run --set cache=local-cache

@@ -8,7 +8,6 @@ import openpyxl
 import pandas as pd
 import pytest
 
-import analysis
 import cachedsum
 from tests.helpers import cachedsum_cli, examples
 from tests.importers.test_long_table import EVENTS, EXPECTED, imported, rows
@@ -245,6 +244,9 @@ def test_the_manuals_eicu_example_reaches_a_report(eicu, tmp_path, monkeypatch, 
     importing, running = (shlex.split(line)[1:] for line in examples("docs/import.md", "sh")[1].splitlines())
     output = cachedsum_cli(*importing, cwd=tmp_path).stdout
     assert "30,661 rows have no code, and were skipped" in output and "1,606 binary labels, 141 positive" in output
-    quicker = "grid.seed=0", "summarizers.recommended={kind: stats}", f"cache={tmp_path}/cache"
-    assert cachedsum_cli(*running, *(f"--set={change}" for change in quicker), cwd=tmp_path).returncode == 0
-    assert len(analysis.load("runs/recommended").select()) == 2 and (tmp_path / "runs/recommended/report").is_dir()
+    quicker = "grid.seed=0", "summarizers={plain: {kind: stats}}", "controls=null", "folds=2", "training.max_epochs=1"
+    changes = (f"--set={change}" for change in (*quicker, f"cache={tmp_path}/cache"))
+    process = cachedsum_cli(*running, *changes, cwd=tmp_path)
+    assert process.returncode == 0 and "worse than APACHE IVa" in process.stdout
+    figures = pd.read_csv("runs/eicu/report/performance.csv").query("metric == 'auroc' and model == 'APACHE IVa'")
+    assert figures.estimate.iloc[0] == pytest.approx(0.832, abs=1e-3) and "gender: Male" in figures.subgroup.tolist()
