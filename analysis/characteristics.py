@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .findings import Findings
-from .performance.subgroups import SMALLEST_CELL, columns_of, named_groups
+from .performance.subgroups import SMALLEST_CELL, columns_of
 from .rendering import Table
 from .wording import MISSING
 
@@ -26,7 +26,7 @@ def characteristics(findings: Findings) -> Table:
     frame = pd.DataFrame([[name, *cells] for name, cells in rows], columns=["characteristic", *SPLITS])
     caption = (
         "Numbers are the median [quartiles] of each subject's last value up to its last prediction, for the commonest "
-        f"codes. Counts under {SMALLEST_CELL} are merged or withheld."
+        f"codes. Groups of under {SMALLEST_CELL} subjects in a split are merged."
     )
     if findings.folds:
         caption += " The splits are those of fold 0."
@@ -55,8 +55,10 @@ def _of_attributes(attributes: pd.DataFrame) -> Iterator[_Row]:
     last = attributes.drop_duplicates("subject_id", keep="last")
     totals = last.split.value_counts()
     for column, cells in columns_of(last, "subgroup").items():
-        counts = pd.crosstab(named_groups(cells, last.subject_id, last.split), last.split)
-        for name, row in counts.reindex(columns=SPLITS, fill_value=0).iterrows():
+        counts = pd.crosstab(cells, last.split).reindex(columns=SPLITS, fill_value=0)
+        if counts.isin(range(1, SMALLEST_CELL)).any(axis=None):  # of a column that changes over a subject's labels
+            continue
+        for name, row in counts.iterrows():
             yield f"{column}: {name}", [f"{row[split]:,} ({row[split] / totals[split]:.0%})" for split in SPLITS]
     for column, cells in columns_of(last, "score").items():
         texts = []

@@ -28,9 +28,9 @@ def assess(findings: Findings) -> Assessment | None:
         sizes = [len(fold.run.held_out(task)) for fold in folds]
         by_rule = pd.DataFrame(thresholds_of(run, trial_id) for trial_id in chosen).dropna(axis="columns")
         cuts = {rule: Cut(list(cut), prediction >= np.repeat(cut.to_numpy(), sizes)) for rule, cut in by_rule.items()}
-    of_folds = [_rival_trials(fold, trial_id) for fold, trial_id in zip(folds, chosen, strict=True)]
+    of_folds = list(map(_rival_trials, folds))
     for name, first in of_folds[0].items():
-        if all(name in trials for trials in of_folds):
+        if all(name in trials for trials in of_folds) and [trials[name].trial_id for trials in of_folds] != chosen:
             trials = [of_fold[name] for of_fold in of_folds]
             [theirs] = run.prediction_arrays(task, ["+".join(trial.trial_id for trial in trials)])
             exportable = first.trial_id if can_be_served(first.arm) else None
@@ -46,11 +46,11 @@ def thresholds_of(run: Run, trial_id: str) -> dict[str, float]:
     return choose_thresholds(tuning.boolean_value.to_numpy(), tuning.predicted_boolean_probability.to_numpy())
 
 
-def _rival_trials(findings: Findings, chosen: str) -> dict[str, pd.Series]:
-    """The contender that was not chosen, and each control's counterpart of the best cached trial."""
+def _rival_trials(findings: Findings) -> dict[str, pd.Series]:
+    """The two contenders, and each control's counterpart of the best cached trial."""
     column = findings.criterion.column
     best = {trials.arm.iloc[0]: typical(trials, column) for trials in contenders(findings) if len(trials)}
-    rivals = {arm: trial for arm, trial in best.items() if trial.trial_id != chosen}
+    rivals = best.copy()
     for arm in findings.run.controls:
         trials = findings.trials(arm=arm)
         if trials.summarizer.notna().any():

@@ -34,6 +34,16 @@ class Evaluation:
     recalibrated: Assessment | None
     cautions: list[str]
 
+    def after_recalibration(self) -> list[Point]:
+        if not self.recalibrated:
+            return []
+        points, before = headline(self.recalibrated)[1:], self.assessment.overall
+        ideals = {"calibration_slope": 1, "calibration_intercept": 0}
+        if all(name in before and before[name].ci_low < ideal < before[name].ci_high for name, ideal in ideals.items()):
+            text = "The original model shows no miscalibration here, so recalibrating mostly adds noise."
+            return [Point("Not needed", text, is_warning=True), *points]
+        return points
+
     def headline(self) -> list[Point]:
         points = headline(self.assessment)
         if self.shift and len(far := self.shift.frame[self.shift.frame.difference >= WORTH_NAMING]):
@@ -78,7 +88,7 @@ def _build(evaluation: Evaluation) -> dict[str, bytes]:
         performance=exhibits.add_performance(evaluation.assessment),
         shift=exhibits.add("cohorts", Table("The two cohorts", "", evaluation.then_and_now, columns))
         + exhibits.add("shift", evaluation.shift),
-        recalibrated_headline=headline(recalibrated)[1:] if recalibrated else [],
+        recalibrated_headline=evaluation.after_recalibration(),
         recalibrated=exhibits.add_performance(recalibrated, "recalibrated-") if recalibrated else [],
     )
     frames = [assessment.frame() for assessment in (evaluation.assessment, recalibrated) if assessment]

@@ -20,6 +20,7 @@ from .errors import AnalysisError
 from .folders import Folder
 from .manifest import Manifest, upgrade
 from .measures import Measure, measure_of
+from .performance.subgroups import named_groups
 from .wording import ALL
 
 FORMAT_VERSION = 3
@@ -72,6 +73,8 @@ class Run:
             results["fold"] = None
         self.results: pd.DataFrame = results.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
         """One row per planned trial."""
+        self._first_fingerprints = {name: task["fingerprint"] for name, task in self.manifest["tasks"].items()}
+        self._subgroups: dict[tuple[str, str], pd.Series] = {}
         self._forget()
 
     def _forget(self) -> None:
@@ -207,7 +210,16 @@ class Run:
         if not (names := names + ["group"] * bool(sweep.get("split_by"))):
             return pd.DataFrame()
         rows = self._table(self.task_file(task, "attributes.parquet")).to_pandas()
-        return rows.filter(list(dict.fromkeys(["subject_id", "split", *names])))
+        rows = rows.filter(list(dict.fromkeys(["subject_id", "split", *names])))
+        return rows.assign(**{name: self._subgroup(task, name, rows) for name in rows if name.startswith("subgroup:")})
+
+    def _subgroup(self, task: str, column: str, rows: pd.DataFrame) -> pd.Series:
+        """One grouping serves all tables and folds, since a small count could be worked out from two."""
+        if (task, column) not in self._subgroups:
+            if self._first_fingerprints[task] != self.manifest["tasks"][task]["fingerprint"]:
+                rows = self._table(f"tasks/{self._first_fingerprints[task]}/attributes.parquet").to_pandas()
+            self._subgroups[task, column] = named_groups(rows[column], rows.subject_id, rows.split)
+        return self._subgroups[task, column]
 
     def vocabulary(self, task: str) -> pd.DataFrame:
         return self._table(self.task_file(task, "vocabulary.parquet")).to_pandas()

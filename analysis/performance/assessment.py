@@ -80,7 +80,13 @@ class Assessment:
 
     @cached_property
     def overall(self) -> Metrics:
-        return metrics_of(self.measure, self.sample, self.prediction) | self.by_threshold.get(CHOSEN, {})
+        found = metrics_of(self.measure, self.sample, self.prediction) | self.by_threshold.get(CHOSEN, {})
+        return self._without_patients(found)
+
+    def _without_patients(self, metrics: Metrics) -> Metrics:
+        """A mean over a handful of subjects is nearly one patient's figure."""
+        main = self.measure.column
+        return metrics if self.sample.units >= SMALLEST_CELL else {main: metrics[main]}
 
     @cached_property
     def by_threshold(self) -> dict[str, Metrics]:
@@ -131,7 +137,7 @@ class Assessment:
 
     @cached_property
     def by_rival(self) -> dict[str, Metrics]:
-        return {rival.name: self._of_rival(rival, rival.is_present) for rival in self.rivals}
+        return {rival.name: self._without_patients(self._of_rival(rival, rival.is_present)) for rival in self.rivals}
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
@@ -162,7 +168,7 @@ class Assessment:
         return [group for name, cells in columns.items() for group in self._subgroups_of(name, cells)]
 
     def _subgroups_of(self, column: str, cells: pd.Series) -> Iterator[Subgroup]:
-        groups = named_groups(cells, self.rows.subject_id)
+        groups = cells if isinstance(cells.dtype, pd.CategoricalDtype) else named_groups(cells, self.rows.subject_id)
         members = {name: (groups == name).to_numpy() for name in groups.cat.categories}
         counts = {name: limiting_subjects(self.measure, self.sample.take(among)) for name, among in members.items()}
         withheld = [count for count in counts.values() if count < SMALLEST_CELL]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..thresholds import CHOSEN
-from ..wording import counted, percent
+from ..wording import counted, listed, percent
 from .assessment import Assessment
 from .estimates import Estimate
-from .subgroups import SMALLEST_CELL
+from .subgroups import SMALLEST_CELL, columns_of
 from .tables import threshold_text
 
 _FAIR_RATIO = 1.25
@@ -24,6 +24,8 @@ class Point(NamedTuple):
 
 def headline(assessment: Assessment) -> list[Point]:
     points: list[Point | None] = [_quality(assessment), _tested_on(assessment), *_against(assessment)]
+    if "classes" in assessment.measure.label and (scores := columns_of(assessment.rows, "score")):
+        points.append(Point("Not compared", f"With {listed(scores)}, since one number cannot rank several classes."))
     if assessment.has_intervals:
         points += [_calibration(assessment), _in_use(assessment)]
     return [point for point in points if point]

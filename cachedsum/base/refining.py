@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 LONGEST_TEXT = 60
 HAS_WORD = re.compile(r"[^\W\d_]{2}")
-_JOINT = " = "
+JOINT = " = "
 
 
 def code_matches(code: str, pattern: str) -> bool:
@@ -19,11 +19,11 @@ def code_matches(code: str, pattern: str) -> bool:
 
 def refinement(text: str) -> str:
     """What is appended to the code: nothing for a long text, or for one without a word."""
-    words = " ".join(text.lower().split()).replace(_JOINT, "=")
-    return _JOINT + words if len(words) <= LONGEST_TEXT and HAS_WORD.search(words) else ""
+    words = " ".join(text.lower().split()).replace(JOINT, "=")
+    return JOINT + words if len(words) <= LONGEST_TEXT and HAS_WORD.search(words) else ""
 
 
 def unrefined(code: str, patterns: Sequence[str]) -> tuple[str, str]:
     """The code as the data has it, and the text that refined it, if any."""
-    plain, joint, text = code.rpartition(_JOINT)
+    plain, joint, text = code.rpartition(JOINT)
     return (plain, text) if joint and any(code_matches(plain, pattern) for pattern in patterns) else (code, "")

@@ -1,7 +1,7 @@
 """Applying a bundle to the label rows of one shard. It is a plain function, which needs neither Ray nor a sweep."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -76,17 +76,23 @@ class Applied:
     in_histories: KnownCodes = field(default_factory=KnownCodes)
     in_tails: KnownCodes = field(default_factory=KnownCodes)
     profile: Profile | None = None
+    left_out: int = 0
+    """Events that the table of codes has no match for."""
 
 
 def apply_to_shard(shard: Shard, request: Request) -> Applied:
     bundle, labels = request.bundle, request.labels
     if not len(rows := _wanted_rows(shard, request)):
         return Applied()
-    timeline = read_timeline(shard.file, bundle.reads_text)
+    refine = (*bundle.about.refine, *(request.codes.to_refine if request.codes else ()))
+    timeline = read_timeline(shard.file, bundle.reads_text or bool(refine))
     shard.check_unchanged()
     check_time_zones(shard, timeline, labels)
-    timeline = bundle.rules.refined(timeline)
-    timeline = request.codes.apply(timeline) if request.codes else timeline
+    timeline, left_out = replace(bundle.rules, refine=refine).refined(timeline), 0
+    if request.codes:
+        left_out = _events_read(timeline, rows, labels)
+        timeline = request.codes.apply(timeline)
+        left_out -= _events_read(timeline, rows, labels)
     data = _histories(ruled := bundle.rules.apply(timeline), rows, request)
     summaries = summaries_of(bundle, data)
     profile = _profile(ruled, data, bundle) if request.extra == "profile" else None
@@ -123,7 +129,7 @@ def apply_to_shard(shard: Shard, request: Request) -> Applied:
         is_counted = windows.covered(cohort.end - np.minimum(cohort.length, events), cohort.end, len(is_known))
         return KnownCodes(int(is_counted.sum()), int(is_known[is_counted].sum()))
 
-    return Applied(answers, count_last(len(is_known)), count_last(max(size, FEWEST_CHECKED)), profile)
+    return Applied(answers, count_last(len(is_known)), count_last(max(size, FEWEST_CHECKED)), profile, left_out)
 
 
 def _wanted_rows(shard: Shard, request: Request) -> np.ndarray:
@@ -148,6 +154,10 @@ def _locate(timeline: Timeline, rows: np.ndarray, labels: Labels) -> tuple[np.nd
     subject = by_id[np.searchsorted(timeline.subjects, labels.subject_id[rows], sorter=by_id)]
     first = timeline.bounds[subject]
     return first, windows.history_ends(timeline.time, first, timeline.bounds[subject + 1], labels.prediction_time[rows])
+
+
+def _events_read(timeline: Timeline, rows: np.ndarray, labels: Labels) -> int:
+    return int(windows.covered(*_locate(timeline, rows, labels), len(timeline.code)).sum())
 
 
 def _histories(timeline: Timeline, rows: np.ndarray, request: Request) -> TaskData:

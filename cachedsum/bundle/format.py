@@ -101,6 +101,9 @@ class TrainingData(BaseModel):
     labels: str
     subjects_key: str | None
     codes: list[TrainingCode]
+    splits_file: str | None = None
+    held_out_key: str | None = None
+    """If the run drew splits of its own: their table in the run folder, and a hash of its held-out subjects."""
 
 
 class Recalibration(BaseModel):
@@ -108,9 +111,8 @@ class Recalibration(BaseModel):
 
     slope: float
     intercept: list[float]
-    subjects_key: str
     split_by: str | None
-    """Of the data of which one half was fitted on, and what decided the halves."""
+    """The column whose hash chose the half of the subjects that was fitted on. By default it is their id."""
 
 
 class About(BaseModel):
@@ -195,7 +197,7 @@ class Bundle:
 
     @property
     def reads_text(self) -> bool:
-        return bool(self.about.refine or (self.summarizer and self.summarizer.reads_text))
+        return bool(self.summarizer and self.summarizer.reads_text)
 
     @property
     def encodes(self) -> bool:

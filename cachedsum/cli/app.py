@@ -211,11 +211,13 @@ def match(
     data: Data,
     out: Annotated[str, typer.Option(metavar="FILE", help="The CSV file to write.")],
     descriptions: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Of the data's codes.")] = None,
+    refine: Annotated[list[str] | None, typer.Option(metavar="CODE", help="Its text joins it. Repeatable.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="The language model, or its folder.")] = SMALL_ENCODER,
     summarizer_class: SummarizerClass = None,
 ) -> None:
     """Propose which of a model's codes each of this data's codes stands for."""
-    cachedsum.match(bundle, data, out, descriptions=descriptions or (), model=model, summarizer_class=summarizer_class)
+    options: dict[str, Any] = {"descriptions": descriptions or (), "refine": refine or (), "model": model}
+    cachedsum.match(bundle, data, out, summarizer_class=summarizer_class, **options)
     print(f"Wrote {out}. Review it, then pass it to `predict` or `evaluate` as --codes.")
 
 

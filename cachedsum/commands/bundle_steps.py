@@ -9,6 +9,7 @@ import numpy as np
 
 from cachedsum.base.durations import HOUR
 from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest
 from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.apply import Answer, Applied, Request, apply_to_shard
@@ -21,7 +22,7 @@ from cachedsum.data.descriptions import Glossary
 from cachedsum.data.label_kinds import kind_from_json
 from cachedsum.data.labels import LabelFormat, read_labels
 from cachedsum.data.meds import Dataset
-from cachedsum.data.splits import SPLITS, find_splits
+from cachedsum.data.splits import HELD_OUT, SPLITS, find_splits
 from cachedsum.data.windows import last_refresh
 
 WRITTEN_BY = "cachedsum.written_by"
@@ -72,10 +73,12 @@ def read_request(
 ) -> Request:
     if split and split not in SPLITS:
         raise InputError(f"--split should be one of {', '.join(SPLITS)}.")
+    training = bundle.about.training
+    own_table = f"{training.splits_file} in the run folder" if training and training.splits_file else "the sweep's"
     if split and bundle.about.has_own_splits and not splits:
         raise InputError(
             "The model was trained with splits of its own, so the data's could hold its train subjects. Give the table "
-            "that --split refers to with --splits: the sweep's, or the run's tasks/*/splits.parquet."
+            f"that --split refers to with --splits: {own_table}."
         )
     kind = kind_from_json(bundle.about.label)
     if aces.is_task_file(str(labels)) and kind.name == "binary":
@@ -90,9 +93,12 @@ def read_request(
         rows = read_labels("--labels", Location.parse(labels), form, kind)
     glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)), bundle.about.refine)
     found = find_splits(dataset, Location.parse(splits) if splits else None) if split else None
+    expected = training and training.held_out_key
+    if found and expected and digest(found.subjects[found.roles == HELD_OUT]) != expected:
+        raise InputError(f"--splits: {splits} is of another fold or task than the model. Give {own_table}.")
     if codes and not Location.parse(codes).is_file():
         raise InputError(f"--codes: {codes} is not a file. Give the table that `cachedsum match` wrote.")
-    table = CodeTable.read(Location.parse(codes), bundle.vocabulary) if codes else None
+    table = CodeTable.read(Location.parse(codes), bundle.vocabulary, bundle.rules) if codes else None
     return Request(bundle, rows, glossary, found, SPLITS.index(split) if split else None, wants_outputs, table)
 
 
@@ -125,7 +131,8 @@ def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> Answ
         raise InputError(
             f"No row of {labels.files[0]} has an event up to its time. Check that it was made from {dataset.root}."
         )
-    reporter.note(f"The model knows the codes of {_check_codes(request.bundle, parts):.1%} of the events.")
+    _check_codes(request.bundle, parts)
+    reporter.note(f"The model knows the codes of {known_share(parts):.1%} of the events.")
 
     rows = np.flatnonzero(times_found) if request.splits else np.arange(len(labels.value))
     rows = np.repeat(rows, labels.copies[rows])
@@ -135,8 +142,12 @@ def apply_bundle(request: Request, dataset: Dataset, reporter: Reporter) -> Answ
     return Answered(rows, in_order, parts)
 
 
-def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:
-    """Returns the share of the events whose code the model knows."""
+def known_share(parts: list[Applied]) -> float:
+    events = sum(part.in_histories.events + part.left_out for part in parts)
+    return sum(part.in_histories.known for part in parts) / events
+
+
+def _check_codes(bundle: Bundle, parts: list[Applied]) -> None:
     in_histories = sum(part.in_histories.known for part in parts) / sum(part.in_histories.events for part in parts)
     in_tails = sum(part.in_tails.known for part in parts) / sum(part.in_tails.events for part in parts)
     least = least_known_share(bundle.about.known_share)
@@ -148,7 +159,6 @@ def _check_codes(bundle: Bundle, parts: list[Applied]) -> float:
                 "codes as the bundle's vocabulary.json does, letter case included, and leave out events of other "
                 "kinds. `cachedsum match` proposes a table that does both."
             )
-    return in_histories
 
 
 def _for_each_shard[T](

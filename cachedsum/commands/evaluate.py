@@ -16,7 +16,6 @@ from cachedsum.bundle.format import Bundle, Recalibration
 from cachedsum.bundle.recalibrated import write_recalibrated
 from cachedsum.commands import bundle_steps
 from cachedsum.commands.export import check_new_folder
-from cachedsum.data import tables
 from cachedsum.data.attributes import Attributes
 from cachedsum.data.label_kinds import LabelKind
 from cachedsum.data.meds import Dataset
@@ -67,10 +66,8 @@ def evaluate(
     )
     given, kind, earlier = request.labels, request.labels.kind, opened.about.recalibration
     given.refuse(~given.has_outcome, "the row has no outcome to evaluate against. Fill it in, or remove the row.")
-    subjects_key = _subjects_key(dataset) if new_bundle or earlier else ""
-    was_fitted_here = bool(earlier and earlier.subjects_key == subjects_key)
-    if earlier and was_fitted_here:
-        split_by = earlier.split_by
+    halved_by = earlier.split_by if earlier else split_by
+    split_by = halved_by or split_by
     file = Location.parse(attributes) if attributes else None
     known = Attributes.read(file, dataset, given, _listed(scores), _listed(subgroups), split_by)
 
@@ -81,19 +78,27 @@ def evaluate(
     columns |= {name: cells.to_numpy(False) for name, cells in kind.label_column(label).items()}
     table = pd.DataFrame(columns | known.of_rows(rows, subject_id))
     # The hash's high bits, since its low ones draw the default splits.
-    is_for_fitting = (known.groups.of(subject_id) if known.groups else hash_ids(subject_id)) >> np.uint64(63) == 0
+    is_for_fitting = (known.groups.of(subject_id) if known.groups and halved_by else hash_ids(subject_id)) >> np.uint64(
+        63
+    ) == 0
 
     def assess(among: np.ndarray, outputs: np.ndarray, threshold: float, setting: str, name: str) -> "Assessment":
+        if table.subject_id[among].nunique() < (needed := analysis.paired.MIN_SUBJECTS_PER_CLASS):
+            raise InputError(
+                f"{given.files[0]} leaves under {needed} subjects to score, too few to report on. Give more."
+            )
         measure = analysis.measures.measure_of(cast("Label", opened.about.label))
         scored = table[among].reset_index(drop=True), _predictions(kind, outputs[among])
         return analysis.evaluation.assess(opened.about.task, measure, *scored, threshold, setting, name)
 
     cautions, after = [], None
-    if was_fitted_here:
-        cautions.append("The model was recalibrated on half of these subjects, so only the other half is scored.")
+    if earlier:
+        cautions.append(
+            "The model may have been recalibrated on half of these subjects, so only the other half is scored."
+        )
     if opened.about.training and opened.about.training.subjects_key == digest(np.unique(given.subject_id)):
         cautions += [_OWN_DATA] if split != "held_out" else []
-    is_scored = ~is_for_fitting | (not was_fitted_here)
+    is_scored = ~is_for_fitting | (not earlier)
     before = assess(is_scored, outputs, opened.about.threshold, "of this data", "chosen")
     if new_bundle:
         slope, intercept = _fit_recalibration(
@@ -104,7 +109,7 @@ def evaluate(
             risks = _predictions(kind, changed[is_for_fitting])
             threshold = analysis.thresholds.choose_threshold(label[is_for_fitting], risks)
         after = assess(~is_for_fitting, changed, threshold, "that the recalibration did not see", "recalibrated")
-        change = Recalibration(slope=slope, intercept=intercept, subjects_key=subjects_key, split_by=split_by)
+        change = Recalibration(slope=slope, intercept=intercept, split_by=halved_by)
         write_recalibrated(opened, new_bundle, change, threshold, len(np.unique(subject_id[is_for_fitting])))
 
     here = len(np.unique(subject_id)), kind.statistics(label, subject_id)["distribution"]
@@ -122,12 +127,6 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
 
 def _predictions(kind: LabelKind, outputs: np.ndarray) -> np.ndarray:
     return kind.predict(outputs if kind.outputs > 1 else outputs[:, 0])
-
-
-def _subjects_key(dataset: Dataset) -> str:
-    files = (shard.file for shard in dataset.shards)
-    ids = [np.unique(tables.integers(file, tables.read_parquet(file, ["subject_id"]), "subject_id")) for file in files]
-    return digest(np.unique(np.concatenate(ids)))
 
 
 def _fit_recalibration(
@@ -153,7 +152,7 @@ def _shift(
     bundle: Bundle, shards: list[Applied], subjects: int, labels: str
 ) -> tuple[pd.DataFrame, "analysis.Table | None"]:
     training, then = bundle.about.training, bundle.about.known_share
-    known = sum(shard.in_histories.known for shard in shards) / sum(shard.in_histories.events for shard in shards)
+    known = bundle_steps.known_share(shards)
     cohorts = [
         ("Subjects", training and f"{training.subjects:,}", f"{subjects:,}"),
         ("Labels", training and training.labels, labels),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cachedsum.base.progress import Reporter
 from cachedsum.base.storage import Location, PathLike
 from cachedsum.bundle.format import Bundle
 from cachedsum.data.code_counts import CodeCounts
+from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.descriptions import Glossary
 from cachedsum.data.meds import Dataset, read_timeline
 from cachedsum.data.scaling import ValueCounts
@@ -27,6 +29,7 @@ def match(
     out: PathLike,
     *,
     descriptions: Sequence[PathLike] = (),
+    refine: Sequence[str] = (),
     model: str = SMALL_ENCODER,
     summarizer_class: str | None = None,
     quiet: bool = False,
@@ -38,11 +41,12 @@ def match(
     if not target.name.lower().endswith(".csv"):
         raise InputError(f"--out: {target} should be a file whose name ends in .csv.")
     opened, dataset = Bundle.read(Location.parse(bundle), summarizer_class), Dataset.open(Location.parse(data))
-    glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)), opened.about.refine)
+    rules = replace(opened.rules, refine=(*opened.about.refine, *([refine] if isinstance(refine, str) else refine)))
+    glossary = Glossary.load(dataset, list(map(Location.parse, descriptions)), rules.refine)
     entries = list(opened.vocabulary.values())
     scaling = np.array([(entry.centre, entry.spread) for entry in entries], float).T
     known = Codes(list(opened.vocabulary), [entry.description for entry in entries], *scaling)
-    new, subjects = _codes_of(dataset, opened, glossary)
+    new, subjects = _codes_of(dataset, opened, rules, glossary)
 
     from cachedsum.encoder.encoder import Encoder  # which needs torch
 
@@ -65,19 +69,20 @@ def match(
     return len(matched)
 
 
-def _codes_of(dataset: Dataset, bundle: Bundle, glossary: Glossary) -> tuple[Codes, list[int]]:
+def _codes_of(dataset: Dataset, bundle: Bundle, rules: CodeRules, glossary: Glossary) -> tuple[Codes, list[int]]:
     """With their counts of subjects. A rare code can be one patient's words, and is left out."""
     numbers: dict[str, int] = {}
     subjects, with_values = Counter[int](), Counter[int]()
     values = ValueCounts(np.empty(0, np.int64), np.empty(0, np.int64))
     for shard in dataset.shards:
-        timeline = bundle.rules.refined(read_timeline(shard.file, bool(bundle.about.refine)))
+        timeline = rules.refined(read_timeline(shard.file, bool(rules.refine)))
         number = np.array([numbers.setdefault(code, len(numbers)) for code in timeline.codes], np.int64)
         counts = CodeCounts.of(timeline, timeline.bounds[:-1], timeline.bounds[1:], np.zeros(len(timeline.subjects)))
         subjects.update(number[counts.code].tolist())
         with_values.update(number[counts.code[counts.values > 0]].tolist())
         values = ValueCounts.merge([values, ValueCounts.of(timeline.code, timeline.value).renumbered(number)])
     codes = sorted(code for code, number in numbers.items() if subjects[number] >= bundle.about.min_subjects)
+    codes = [code for code, wait in zip(codes, rules.waits(codes), strict=True) if not wait]  # those keep their names
     if not codes:
         raise InputError(f"No code of {dataset.root} has {bundle.about.min_subjects} subjects. Give more data.")
     kept, (centre, spread) = [numbers[code] for code in codes], values.fit(len(numbers))

@@ -3,11 +3,13 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import safetensors.numpy
 
 from cachedsum.base.choices import ALL, MIN_SUBJECTS
 from cachedsum.base.durations import duration_microseconds
 from cachedsum.base.errors import InputError
+from cachedsum.base.hashing import digest
 from cachedsum.base.storage import Location
 from cachedsum.bundle.format import About, Bundle, BundledSummarizer, BundledTrial, Code, TrainingCode, TrainingData
 from cachedsum.bundle.runtime import FORMAT_VERSION
@@ -94,13 +96,18 @@ def trial_bundle(
         min_subjects=min_subjects,
         held_out={name: getattr(outcome, name) for name in METRICS if getattr(outcome, name) is not None},
         versions=manifest["versions"],
-        training=_training_data(manifest, task, vocabulary),
+        training=_training_data(results, trial, vocabulary),
         **of_label,
     )
     return Bundle(target, about, {row["code"]: _code(row) for row in vocabulary}, summarizer, state, weights)
 
 
-def _training_data(manifest: "Manifest", task: "Task", vocabulary: list[Row]) -> TrainingData:
+def _training_data(results: "analysis.Run", trial: Trial, vocabulary: list[Row]) -> TrainingData:
+    manifest, task, splits_file, held_out_key = results.manifest, record_of(trial, results.manifest), None, None
+    if manifest["sweep"].get("folds") or manifest["sweep"].get("split_by"):
+        of_fold = results if trial.fold is None else results.folds[trial.fold]
+        splits_file = of_fold.task_file(trial.task, "splits.parquet")
+        held_out_key = digest(np.unique(of_fold.held_out(trial.task).subject_id))
     common = [row for row in vocabulary if row["train_subjects"] >= analysis.paired.MIN_SUBJECTS_PER_CLASS]
     codes = []
     for row in sorted(common, key=lambda row: -row["train_subjects"])[:_CODES_DESCRIBED]:
@@ -114,6 +121,8 @@ def _training_data(manifest: "Manifest", task: "Task", vocabulary: list[Row]) ->
         labels=train["distribution"],
         subjects_key=task.get("subjects_key"),
         codes=codes,
+        splits_file=splits_file,
+        held_out_key=held_out_key,
     )
 
 

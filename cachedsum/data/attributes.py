@@ -17,8 +17,10 @@ from cachedsum.data.labels import Labels
 from cachedsum.data.meds import Dataset
 from cachedsum.data.spelling import Numbers, Spelling, is_missing
 from cachedsum.data.splits import Groups
+from cachedsum.data.subjects import id_texts
 from cachedsum.data.times import Times
 
+_ANSWERS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _FIX = "Name columns that it has, or give another table as `attributes`."
 
 
@@ -47,7 +49,11 @@ class Attributes:
             )
         opened = tables.TableFile.open(file, ["subject_id", *names], _FIX)
         table = opened.read(["subject_id", "prediction_time", *names])
-        subject_id = dataset.subject_map().read(file, table)
+        subject_map = dataset.subject_map()
+        if subject_map.numbers and tables.is_text(table["subject_id"]):  # it may list a whole hospital
+            ids, index = id_texts(file, table, "subject_id")
+            table = table.filter(np.array([text in subject_map.numbers for text in ids.to_pylist()], bool)[index])
+        subject_id = subject_map.read(file, table)
         keys = {"subject_id": subject_id}
         if "prediction_time" in table.column_names:
             keys["prediction_time"] = Times(file, Spelling(), scan=[table].copy).read(table, "prediction_time")
@@ -72,11 +78,13 @@ class Attributes:
 
 
 def _score(file: Location, table: pa.Table, name: str) -> np.ndarray:
-    numbers, is_text = Numbers(file, Spelling(), scan=[table].copy).read(table, name)
+    numbers, is_text = Numbers(file, Spelling(), scan=[table.select([name])].copy).read(table, name)
+    if is_text.any():
+        answers = pd.Series(_categories(file, table, name)).str.lower().map(_ANSWERS).to_numpy(float)
+        numbers, is_text = np.where(is_text, answers, numbers), is_text & np.isnan(answers)
     tables.refuse_rows(file, table, is_text | np.isinf(numbers), f"the score `{name}` is no number. Empty the cell.")
-    others = numbers[np.isfinite(numbers) & (numbers != -1)]
-    if ((others >= 0) & (others <= 1)).all() and (others % 1).any():
-        problem = f"the score `{name}` is -1 among probabilities. If that means unknown, empty the cell."
+    if (numbers[numbers < 0] == -1).all():
+        problem = f"the score `{name}` is -1, which often means unknown. Empty such cells, or else add 1 to the score."
         tables.refuse_rows(file, table, numbers == -1, problem)
     return numbers
 

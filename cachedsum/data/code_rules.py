@@ -60,6 +60,15 @@ class CodeRules:
             return matching(pattern, codes)
         return matching(pattern, codes) | matching(pattern, [unrefined(code, self.refine)[0] for code in codes])
 
+    def waits(self, codes: list[str]) -> np.ndarray:
+        """Each code's delay in microseconds, which for an excluded one never ends."""
+        waits = np.zeros(len(codes))
+        for pattern, duration in (*self.delay, *self.delay_if_found):
+            waits = np.maximum(waits, self._matching(pattern, codes) * duration_microseconds(duration))
+        for pattern in self.exclude:
+            waits[self._matching(pattern, codes)] = np.inf
+        return waits
+
     def refined(self, timeline: Timeline) -> Timeline:
         """It comes before `apply`. A text that has gone into the code is no longer its event's."""
         if not self.refine or timeline.text is None:

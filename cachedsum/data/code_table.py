@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from cachedsum.base.refining import JOINT
 from cachedsum.base.storage import Location
 from cachedsum.data import tables
+from cachedsum.data.code_rules import CodeRules
 from cachedsum.data.meds import Timeline
 from cachedsum.data.spelling import Numbers, Spelling
 
@@ -21,8 +23,7 @@ class CodeTable:
     """By the data's code: the model's, and what its values are multiplied by and then have added."""
 
     @classmethod
-    def read(cls, file: Location, vocabulary: Collection[str]) -> Self:
-        """A code that it does not list stays if the model knows it."""
+    def read(cls, file: Location, vocabulary: Collection[str], rules: CodeRules) -> Self:
         fix = "Give the table that `cachedsum match` wrote."
         table = tables.read_table(file, ["code", "known_code"], ["multiply", "add"], fix)
         codes, known = (_texts(file, table, name) for name in ("code", "known_code"))
@@ -34,13 +35,19 @@ class CodeTable:
         listed = dict(zip(codes, rows, strict=True))
         is_twice = np.array([listed[code] != row for code, row in zip(codes, rows, strict=True)], bool)
         tables.refuse_rows(file, table, is_twice, "a later row gives this `code` another match. Keep one of them.")
-        every = {code: (code, 1.0, 0.0) for code in vocabulary} | listed
-        return cls({code: row for code, row in every.items() if row[0]})
+        is_early = (rules.waits(codes) > rules.waits(known)) & np.array(list(map(bool, known)), bool)
+        problem = "the model excludes or delays this `code`, and would read it too early as `known_code`. Empty that."
+        tables.refuse_rows(file, table, is_early, problem)
+        return cls(listed)
+
+    @property
+    def to_refine(self) -> tuple[str, ...]:
+        """The data's codes that it lists together with a text."""
+        return tuple({code.rpartition(JOINT)[0] for code in self.known_code if JOINT in code})
 
     def apply(self, timeline: Timeline) -> Timeline:
-        """Events without a match are left out, as the model was not trained among them."""
-        by_name = (self.known_code.get(code) or self.known_code.get(code.strip()) for code in timeline.codes)
-        rows = [row or ("", 1.0, 0.0) for row in by_name]
+        """Events with no match are left out. A code that is not listed stays as it is, as rare ones did in training."""
+        rows = [self.known_code.get(code.strip(), (code, 1.0, 0.0)) for code in timeline.codes]
         names, multiply, add = map(np.array, zip(*rows, strict=True))
         codes, number = np.unique(names, return_inverse=True)
         kept = np.flatnonzero((names != "")[timeline.code])

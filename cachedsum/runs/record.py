@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cachedsum.base.hashing import METHOD_VERSION
 from cachedsum.encoder.pooling import MEAN
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from analysis import manifest
 
 _LIBRARIES = "cachedsum ray torch lightning transformers pyarrow numpy scipy optuna lightgbm"
+_COSTS = ("distinct_texts", "bytes", "encoded", "tokens", "actor_seconds")
 _SAVE_INTERVAL_SECONDS, _MOST_TIME_SAVING = 5, 0.02  # a save writes every trial, so a large run saves less often
 
 
@@ -131,7 +132,7 @@ def _summarizer_entry(plan: Plan, name: str, before: "manifest.Summarizer") -> "
     else:
         entry |= {"about": summarizer.about}
     if all(before.get(key) == value for key, value in entry.items()):
-        entry = before | entry
+        entry = cast("manifest.Summarizer", {key: cost for key, cost in before.items() if key in _COSTS}) | entry
     windows = {need._replace(seed=0) for need in plan.needs(name, plan.possible_trials)}
     return entry | {"key": summarizer.key, "windows": plan.count_summaries(windows)}
 

@@ -138,3 +138,28 @@ def test_notes_reach_the_served_model_and_stay_out_of_every_file(home, tmp_path)
 def test_what_cannot_be_joined_is_refused(summarizers, message):
     with pytest.raises(cachedsum.InputError, match=message):
         cachedsum.load_sweep("demo", {"summarizers": summarizers})
+
+
+def test_another_hospitals_codes_and_units_are_matched_and_applied(home, tmp_path):
+    """It has other names for two codes, and counts the pulse per second, which the user has to see."""
+    bundle = home / "ward" if (home / "ward").exists() else exported(home, "ward")[0]
+    expected = analysis.load(home / "run").predictions(Predictor(bundle).about["trial"]["trial_id"])
+    events = pd.read_parquet(home / "meds/data").replace({"code": {"HR": "hr", "INFUSION": "=INFUSIONS"}})
+    events.loc[events.code == "hr", "numeric_value"] /= 60
+    (tmp_path / "meds/data").mkdir(parents=True)
+    events.to_parquet(tmp_path / "meds/data/0.parquet")
+    expected.iloc[:, :3].to_parquet(tmp_path / "rows.parquet")
+    arguments = bundle, tmp_path / "meds", tmp_path / "rows.parquet", tmp_path / "out.parquet"
+    with pytest.raises(cachedsum.InputError, match="`cachedsum match` proposes"):
+        cachedsum.predict(*arguments)
+
+    cachedsum.match(bundle, tmp_path / "meds", tmp_path / "codes.csv", refine="=INFUSIONS", quiet=True)
+    table = pd.read_csv(tmp_path / "codes.csv", index_col="code")
+    assert table.known_code["'=INFUSIONS = saline"] == "INFUSION = saline" and "trial" not in table.to_csv()
+    assert table.note["hr"] == "no match" and table.runners_up["hr"]
+    table.loc["hr", ["known_code", "multiply"]] = "HR", 60
+    table.to_csv(tmp_path / "codes.csv", sep=";")
+    cachedsum.predict(*arguments, codes=tmp_path / "codes.csv", quiet=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(arguments[-1]), expected, atol=1e-3)
+    with pytest.raises(cachedsum.InputError, match="may hold your review"):
+        cachedsum.match(bundle, tmp_path / "meds", tmp_path / "codes.csv")

@@ -37,6 +37,9 @@ def test_folds_find_a_signal_and_score_shuffled_labels_at_chance(tmp_path, one_r
     arguments = tmp_path / "model", tmp_path / "meds", tmp_path / tasks["outcome"], tmp_path / "out.parquet"
     with pytest.raises(cachedsum.InputError, match="splits of its own"):
         cachedsum.predict(*arguments, split="held_out")
+    with pytest.raises(cachedsum.InputError, match="another fold"):
+        other = tmp_path / "run" / run.folds[1].task_file("outcome", "splits.parquet")
+        cachedsum.predict(*arguments, split="held_out", splits=other)
     splits = tmp_path / "run" / run.task_file("outcome", "splits.parquet")
     cachedsum.predict(*arguments, split="held_out", splits=splits, quiet=True)
     assert trial["fold"] == 0

@@ -94,7 +94,7 @@ def test_a_score_with_a_time_is_read_for_that_time_alone(home):
     [
         (f"{FIRST_SUBJECT},1,0.7,F", "row 122: an earlier row gives another `Risk`"),
         ("1,1,high,F", "row 122: the score `Risk` is no number"),
-        ("1,1,-1,F", "row 122: the score `Risk` is -1 among probabilities"),
+        ("1,1,-1,F", "row 122: the score `Risk` is -1, which often means unknown"),
     ],
 )
 def test_a_bad_attribute_is_named_by_its_row(home, row, message):
