@@ -38,6 +38,9 @@ class Chart(Figure):
         buffer = io.BytesIO()
         metadata = {"CreationDate": None} if file_format == "pdf" else None  # so that equal figures are equal files
         with _style():
+            if engine := self.get_layout_engine():  # laid out once, or each file would be drawn twice
+                engine.execute(self)
+                self.set_layout_engine(None)
             self.savefig(buffer, format=file_format, dpi=200, metadata=metadata)
         return buffer.getvalue()
 

@@ -108,6 +108,7 @@ def _calibration(assessment: Assessment) -> Point | None:
     slope, intercept = overall["calibration_slope"], overall["calibration_intercept"]
     if assessment.measure.has_risks:
         text = f"It predicts a risk of {percent(predicted)} on average, and {percent(observed)} is observed."
+        text += " Both are per prediction, not per patient." * assessment.has_repeated_labels
         what, is_far = "risks", abs(intercept.estimate) > math.log(_FAIR_RATIO)
     else:
         text = f"It predicts {predicted:,.3g} on average, and {observed:,.3g} is observed. It aims at the median."
