@@ -92,7 +92,7 @@ def _score(file: Location, table: pa.Table, name: str) -> np.ndarray:
 def _categories(file: Location, table: pa.Table, name: str) -> np.ndarray:
     """Text, or None. Spellings that differ in letter case alone become the commonest of them."""
     texts, index = tables.distinct_texts(file, table, name)
-    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^(-?\d+)\.0$", r"\1")
+    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(pc.utf8_normalize(texts, "NFC")), r"^(-?\d+)\.0$", r"\1")
     texts = pc.replace_substring_regex(texts, r"^(-?\d+),(\d{1,2})$", r"\1.\2")  # a decimal comma
     spelt, counts = texts.to_pylist(), np.bincount(index[index >= 0], minlength=len(texts))
     commonest = {spelt[at].casefold(): spelt[at] for at in np.argsort(counts, kind="stable")}
