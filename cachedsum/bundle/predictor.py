@@ -149,7 +149,7 @@ class Predictor:
         is_whole_tail = len(known) == size or microseconds(summary["previous_time"]) == NO_TIME
         if len(known) <= size and not (is_whole_tail and _begins_as_it_did(known, summary)):
             raise ValueError(f"Give the last {size + 1} events, or all if there are fewer.")
-        return None if summary["summary"] is None else np.append(summary["summary"], age)
+        return None if summary["summary"] is None else np.append(summary["summary"], [age])
 
 
 def tail_check(tail: Sequence[ReadEvent]) -> int:

@@ -111,7 +111,7 @@ def _texts(
         return {"text_hash": np.zeros((len(start), 0), np.uint8)}
     texts = timeline.texts.to_pylist()
     hashes = np.append(hash_texts(texts), np.uint64(0))[timeline.text]
-    used, text = np.unique(np.append(-1, timeline.text[kept]), return_inverse=True)
+    used, text = np.unique(np.append([-1], timeline.text[kept]), return_inverse=True)
     return {
         "text_hash": _hash_histories([hashes], start, end, last_labels),
         "texts": pack_texts([texts[index] for index in used[1:]]),

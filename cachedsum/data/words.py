@@ -32,6 +32,12 @@ class Texts:
         )
         names = counts[is_shared].groupby("code").ending.nunique().reindex(events.index, fill_value=0)
         suits = (short >= 0.9 * events) & (shared >= 0.5 * events) & (names >= _FEWEST_NAMES)
+        # A text that only spells out the value, as in a coma scale, would break a number into unrelated codes.
+        values = counts[is_shared].groupby(["code", "ending"]).agg({"lowest": "min", "highest": "max"})
+        is_scale = (values.lowest == values.highest).groupby("code").all() & (
+            values.lowest.groupby("code").nunique() > 1
+        )
+        suits &= ~is_scale.reindex(events.index, fill_value=False)
         chosen = events[suits & ~events.index.str.contains("*", regex=False)].nlargest(_MOST_REFINED).index
         is_unread = counts.has_words & ~(counts.code.isin(chosen) & is_short)
         return cls(chosen.tolist(), counts.subject[is_unread].nunique() / max(counts.subject.nunique(), 1))
@@ -40,8 +46,9 @@ class Texts:
 def _counts(shard: Shard) -> pd.DataFrame:
     timeline = read_timeline(shard.file, with_text=True)
     subject, texts = np.repeat(timeline.subjects, np.diff(timeline.bounds)), [*timeline.texts.to_pylist(), ""]
-    counts = pd.DataFrame({"subject": subject, "code": timeline.code, "text": timeline.text}).value_counts()
-    counts = counts.rename("events").reset_index()
+    events = pd.DataFrame({"subject": subject, "code": timeline.code, "text": timeline.text, "value": timeline.value})
+    by_text = events.groupby(["subject", "code", "text"]).value
+    counts = by_text.agg(events="size", lowest="min", highest="max").reset_index()
     return counts.assign(
         code=np.array(timeline.codes, object)[counts.code],
         ending=np.array(list(map(refinement, texts)), object)[counts.text],

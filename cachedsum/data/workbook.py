@@ -24,7 +24,8 @@ def find_sheet(
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
-        cells = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        opened = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
+        cells = {name: sheet.to_python(skip_empty_area=False) for name, sheet in opened.items()}
     except CalamineError:
         raise InputError(f"{file} cannot be read as a workbook. Save it again, without a password.") from None
     sheets, headers, errors = {name: _as_csv(rows, mark) for name, rows in cells.items()}, {}, []

@@ -19,6 +19,7 @@ _SPELLINGS = {
     r"\brbc\b|erythrocytes": "red blood cell count",
     r"aminotransferase": "transaminase",
     r"lactic acid": "lactate",
+    r"\b(infusions|drips?)\b": "infusion",
     r"inhaled": "inspired",
     r"fluid output: (foley|void)": "urine output",
     r"\blpf\b|\bhpf\b": "",

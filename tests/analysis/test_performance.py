@@ -87,9 +87,11 @@ def test_the_smooth_curve_is_a_natural_spline_that_finds_a_bend():
     curve = smooth_curve(Sample(label, np.arange(20_000)), special.expit(predictor))
     low, *inner, high = np.quantile(predictor, [0.05, 0.35, 0.65, 0.95]).tolist()
     formula = f"y ~ cr(x, knots={inner}, lower_bound={low}, upper_bound={high}) - 1"
-    fit = sm.GLM.from_formula(formula, {"x": predictor, "y": label * 1.0}, family=sm.families.Binomial()).fit()
+    fit = sm.GLM.from_formula(
+        formula, pd.DataFrame({"x": predictor, "y": label * 1.0}), family=sm.families.Binomial()
+    ).fit()
     grid = special.logit(curve.predicted)
-    expected = fit.get_prediction({"x": grid}).summary_frame()
+    expected = fit.get_prediction(pd.DataFrame({"x": grid})).summary_frame()
     np.testing.assert_allclose(curve.estimate, expected["mean"], atol=1e-5)
     np.testing.assert_allclose(curve.ci_high, expected.mean_ci_upper, atol=2e-3)
     np.testing.assert_allclose(curve.estimate, special.expit(grid + 0.2 * (grid + 1) ** 2), atol=0.03)

@@ -59,7 +59,9 @@ def test_only_the_retrained_winners_see_held_out(searched):
 def test_the_report_tells_of_the_search(searched):
     tests = pd.read_csv(searched["home"] / "run/report/comparisons.csv")
     winners = searched["run"].select(stage="winner").groupby("arm").auroc.mean()
-    assert tests.pairs.tolist() == [2, 2, 2] and tests.estimate[0] == pytest.approx(winners.cached - winners.baseline)
+    assert tests.pairs.tolist() == [2, 2, 2, 1] and tests.estimate[0] == pytest.approx(
+        winners.cached - winners.baseline
+    )
     page = (searched["home"] / "run/report/index.html").read_text()
     assert all(text in page for text in ("10 trials for the cached model", "Which settings mattered", "figures/search"))
     assert analysis.table(searched["run"], "importance").frame.cached.sum() == pytest.approx(1)

@@ -109,10 +109,12 @@ def test_init_writes_a_sweep_that_plan_finds_sound(home, mimic):
     file = cachedsum.init(mimic, mimic / "labels/readmission_30d", home / "proposed.yaml", quiet=True)
     sweep = yaml.safe_load((home / "proposed.yaml").read_text())
     assert "MEDS_DEATH*" in sweep["exclude"] and sweep["delay"]["DIAGNOSIS//*"] == "7d"
-    assert list(sweep["summarizers"]) == ["recommended", "paper"]
+    assert list(sweep["summarizers"]) == ["recommended", "words", "paper"] and sweep["folds"] == 5
+    assert "LAB//220048//UNK" in sweep["refine"] and "LAB//223900//UNK" not in sweep["refine"]  # rhythm, coma scale
     plan = cachedsum.plan(
         file,
-        overrides={"grid.N": 8, "grid.S": [8, 65000, 65001], "summarizers.paper.kind": "pooled", "oracle": None},
+        overrides={"grid.N": 8, "grid.S": [8, 65000, 65001], "summarizers.paper.kind": "pooled", "oracle": None}
+        | {"folds": None},
         quiet=True,
     )
     about = plan["tasks"]["readmission_30d"]
