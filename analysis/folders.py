@@ -55,7 +55,13 @@ class Folder:
         path = f"{self.path}/{name}"
         while True:
             with self.filesystem.open_input_file(path) as file:
-                size, content = file.size(), file.read()
+                size = file.size()
+                try:
+                    content = file.read()
+                except OSError:  # the answer can overrun Arrow's buffer if the file has changed
+                    if self.filesystem.get_file_info(path).size == size:
+                        raise
+                    continue
             if self.filesystem.get_file_info(path).size == size:
                 return content
 

@@ -126,7 +126,13 @@ class Location:
         """One whole version of a file that may be replaced meanwhile."""
         while True:
             with self.open() as file:
-                size, content = file.size(), file.read()
+                size = file.size()
+                try:
+                    content = file.read()
+                except OSError:  # the answer can overrun Arrow's buffer if the file has changed
+                    if self.info().size == size:
+                        raise
+                    continue
             # From an object store Arrow asks for the size first, and then for that many bytes of whatever is there.
             if self.is_local or self.info().size == size:
                 return content
